@@ -1,0 +1,37 @@
+"""Attention layers and decoders for Keras, from two text files to a served model.
+
+Importing this package loads no framework, so that the command line and the client start at once.
+"""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from keras_attention import layers, models, scores, search, windows
+    from keras_attention.export import export_model
+    from keras_attention.models._loading import load_model
+
+__version__ = "0.1.0"
+__all__ = ["export_model", "layers", "load_model", "models", "scores", "search", "windows"]
+
+_FUNCTION_HOMES = {"export_model": "export", "load_model": "models._loading"}
+
+
+def _register_with_keras() -> None:
+    """Import every serializable class, so that `keras.saving.load_model` finds it."""
+    importlib.import_module(f"{__name__}.models")
+    if sys.modules["keras"].config.backend() == "tensorflow":  # text ops exist nowhere else
+        importlib.import_module(f"{__name__}.translation")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_FUNCTION_HOMES.get(name, name)}")
+    _register_with_keras()
+    return getattr(module, name) if name in _FUNCTION_HOMES else module
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,81 @@
+"""The `keras-attention` command.
+
+Each command is a module with `add_arguments(parser)` and `run(arguments)`, whose docstring is its
+help. A command imports frameworks inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import keras_attention
+from keras_attention.errors import KerasAttentionError
+
+_COMMANDS = ("serve",)
+_PROGRAM = "keras-attention"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=_PROGRAM, description="Train, use, export and serve attentional translators."
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"{_PROGRAM} {keras_attention.__version__}"
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in _COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        description = module.__doc__ or ""
+        command = commands.add_parser(
+            name,
+            help=description.partition("\n")[0],
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # an abbreviation would break when a later flag shares its start
+        )
+        module.add_arguments(command)
+        command.set_defaults(run_command=module.run)
+    return parser
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        return label + super().format(record)
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"{_PROGRAM}: {message}", file=sys.stderr)
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    arguments = _parser().parse_args(argv)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logger = logging.getLogger("keras_attention")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        arguments.run_command(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes standard output again on exit, which would print the same error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KerasAttentionError as error:
+        return _fail(f"error: {error}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(f"error: {place}{error.strerror or error}")
+    except KeyboardInterrupt:
+        return _fail("interrupted", 128 + signal.SIGINT)
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+    return 0

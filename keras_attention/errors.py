@@ -1,0 +1,12 @@
+"""The errors that a user can put right."""
+
+
+class KerasAttentionError(Exception):
+    """Base of the errors whose message alone says what went wrong.
+
+    The command line prints these without a traceback.
+    """
+
+
+class InputError(KerasAttentionError, ValueError):
+    """An argument, a setting or the content of a file cannot be used."""
