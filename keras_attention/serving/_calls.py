@@ -1,0 +1,265 @@
+"""Everything that a client does, except the I/O.
+
+Each operation is a generator. It yields a `Call` to be made or a `Pause` to be taken, and is sent
+the reply or the `grpc.RpcError`. So a blocking and an asynchronous client differ only in the short
+loop that carries these steps out.
+"""
+
+import itertools
+import random
+import time
+import warnings
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import grpc
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_attention.errors import InputError
+from keras_attention.serving import _messages, _tensor_proto
+from keras_attention.serving._casting import cast
+from keras_attention.serving._errors import (
+    DeadlineExceededError,
+    InvalidRequestError,
+    ModelNotFoundError,
+    ServingError,
+    TruncationWarning,
+    UnavailableError,
+    error_for,
+)
+from keras_attention.serving._replies import (
+    ModelMetadata,
+    VersionStatus,
+    read_metadata,
+    read_statuses,
+)
+
+
+class Method(NamedTuple):
+    path: str
+    reply_type: Any
+
+
+class Call(NamedTuple):
+    method: Method
+    request: Any
+    timeout: float | None
+
+
+class Pause(NamedTuple):
+    seconds: float
+
+
+T = TypeVar("T")
+Steps = Generator[Call | Pause, Any, T]
+Arrays = dict[str, np.ndarray]
+
+_PREDICT = Method("/tensorflow.serving.PredictionService/Predict", _messages.PredictResponse)
+_METADATA = Method(
+    "/tensorflow.serving.PredictionService/GetModelMetadata", _messages.GetModelMetadataResponse
+)
+_STATUS = Method(
+    "/tensorflow.serving.ModelService/GetModelStatus", _messages.GetModelStatusResponse
+)
+
+
+class Calls:
+    """The operations on one model of one server."""
+
+    def __init__(
+        self,
+        address: str,
+        model: str,
+        *,
+        version: int | None,
+        label: str | None,
+        timeout: float | None,
+        retries: int,
+        batch_size: int,
+    ) -> None:
+        if version is not None and label is not None:
+            raise InputError("give a version or a label, not both")
+        if timeout is not None and not timeout > 0:
+            raise InputError(f"timeout must be positive or None, but is {timeout}")
+        if retries < 0:
+            raise InputError(f"retries must be at least 0, but is {retries}")
+        if batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, but is {batch_size}")
+        self._address, self._timeout = address, timeout
+        self._retries, self._batch_size = retries, batch_size
+        self._spec = _messages.ModelSpec(
+            name=model, version=None if version is None else {"value": version}, version_label=label
+        )
+        self._known: ModelMetadata | None = None
+
+    def translate(
+        self, texts: Iterable[str], timeout: float | None
+    ) -> Steps[tuple[list[str], list[int]]]:
+        """The translations, and the positions of the texts that were truncated."""
+        if isinstance(texts, str | bytes):
+            raise InputError("translate takes a list of texts; for one, write translate([text])")
+        sources = cast("text", list(texts), np.dtype(object))
+        if sources.ndim != 1:
+            raise InputError("translate takes a flat list of texts")
+        translations: list[str] = []
+        truncated: list[int] = []
+        for start in range(0, len(sources), self._batch_size):
+            batch = sources[start : start + self._batch_size]
+            outputs = yield from self._run({"text": batch}, "serving_default", (), timeout)
+            if not all(
+                name in outputs and outputs[name].shape == batch.shape
+                for name in ("translation", "truncated")
+            ):
+                raise InvalidRequestError(
+                    f"model {self._spec.name!r} at {self._address} is not a translator"
+                )
+            translations += (text.decode(errors="replace") for text in outputs["translation"])
+            truncated += (start + np.flatnonzero(outputs["truncated"])).tolist()
+        return translations, truncated
+
+    def predict(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        signature: str,
+        outputs: Sequence[str],
+        timeout: float | None,
+    ) -> Steps[Arrays]:
+        if not isinstance(inputs, Mapping):
+            raise InputError("predict takes a mapping from input names to values")
+        if isinstance(outputs, str):
+            raise InputError("outputs is a list of names; for one, write outputs=[name]")
+
+        def attempt(metadata: ModelMetadata) -> Steps[Arrays]:
+            return self._run(_cast_inputs(inputs, metadata, signature), signature, outputs, timeout)
+
+        if (remembered := self._known) is None:
+            return (yield from attempt((yield from self.metadata(timeout))))
+        try:
+            return (yield from attempt(remembered))
+        except InvalidRequestError:
+            # A new version may have other signatures than the one that was remembered.
+            current = yield from self.metadata(timeout)
+            if current.signatures == remembered.signatures:
+                raise
+        return (yield from attempt(current))
+
+    def metadata(self, timeout: float | None) -> Steps[ModelMetadata]:
+        reply = yield from self._call(_METADATA, self._metadata_request(), timeout)
+        self._known = metadata = read_metadata(reply)
+        return metadata
+
+    def status(self, timeout: float | None) -> Steps[list[VersionStatus]]:
+        request = _messages.GetModelStatusRequest(model_spec=self._spec)
+        return read_statuses((yield from self._call(_STATUS, request, timeout)))
+
+    def wait_until_ready(self, timeout: float) -> Steps[None]:
+        # Metadata is looked up as a prediction is, whereas a status ignores labels.
+        deadline, obstacle = time.monotonic() + timeout, None
+        for attempt in itertools.count():
+            reply = yield Call(_METADATA, self._metadata_request(), _time_left(deadline))
+            if not isinstance(reply, grpc.RpcError):
+                return
+            error = self._explain(reply, timeout)
+            if isinstance(error, UnavailableError | ModelNotFoundError):
+                obstacle = error
+            elif not isinstance(error, DeadlineExceededError):
+                raise error
+            if (left := deadline - time.monotonic()) <= 0:
+                raise DeadlineExceededError(
+                    f"model {self._spec.name!r} is not ready after {timeout:g} s: "
+                    f"{obstacle or error}"
+                )
+            yield Pause(min(_backoff(attempt), left))
+
+    def _metadata_request(self) -> Any:
+        return _messages.GetModelMetadataRequest(
+            model_spec=self._spec, metadata_field=["signature_def"]
+        )
+
+    def _run(
+        self, inputs: Arrays, signature: str, outputs: Sequence[str], timeout: float | None
+    ) -> Steps[Arrays]:
+        request = _messages.PredictRequest(model_spec=self._spec, output_filter=outputs)
+        request.model_spec.signature_name = signature
+        for name, array in inputs.items():
+            _tensor_proto.encode(array, request.inputs[name], packed=True)
+        reply = yield from self._call(_PREDICT, request, timeout)
+        return {name: _tensor_proto.decode(reply.outputs[name]) for name in sorted(reply.outputs)}
+
+    def _call(self, method: Method, request: Any, timeout: float | None) -> Steps[Any]:
+        """One request. Its retries share its deadline."""
+        timeout = self._timeout if timeout is None else timeout
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for attempt in itertools.count():
+            reply = yield Call(method, request, _time_left(deadline))
+            if not isinstance(reply, grpc.RpcError):
+                return reply
+            pause, left = _backoff(attempt), _time_left(deadline)
+            if (
+                reply.code() != grpc.StatusCode.UNAVAILABLE
+                or attempt == self._retries
+                or (left is not None and left <= pause)
+            ):
+                raise self._explain(reply, timeout)
+            yield Pause(pause)
+
+    def _explain(self, error: grpc.RpcError, timeout: float | None) -> ServingError:
+        code, details = error.code(), error.details() or error.code().name
+        if code == grpc.StatusCode.DEADLINE_EXCEEDED and timeout is not None:
+            return error_for(code, f"no answer from {self._address} within {timeout:g} s")
+        if code == grpc.StatusCode.UNAVAILABLE and (reason := _connection_fault(details)):
+            return error_for(code, f"cannot reach a server at {self._address}: {reason}")
+        return error_for(code, f"{self._address}: {details}")
+
+
+def warn_of_truncation(positions: Sequence[int], total: int) -> None:
+    """Warn, if need be, on the line that called the client."""
+    if positions:
+        message = (
+            f"{len(positions)} of {total} texts were too long and were truncated, "
+            f"the first at index {positions[0]}"
+        )
+        warnings.warn(message, TruncationWarning, stacklevel=3)
+
+
+def _cast_inputs(inputs: Mapping[str, ArrayLike], metadata: ModelMetadata, name: str) -> Arrays:
+    if name not in metadata.signatures:
+        raise InvalidRequestError(
+            f"no signature is named {name!r}; there are {list(metadata.signatures)}",
+            grpc.StatusCode.FAILED_PRECONDITION,
+        )
+    specs, arrays = metadata.signatures[name].inputs, {}
+    for key, value in inputs.items():
+        if key not in specs:
+            raise InvalidRequestError(f"no input is named {key!r}; there are {list(specs)}")
+        if (dtype := specs[key].dtype) is None:
+            raise InvalidRequestError(f"input {key!r} has a type that NumPy lacks")
+        arrays[key] = cast(key, value, dtype)
+    return arrays
+
+
+def _connection_fault(details: str) -> str | None:
+    """A few words in place of gRPC's account of a failed connection, if that is what this is."""
+    details = details.lower()
+    if "resolving" in details or "dns resolution" in details:
+        return "the host name is unknown"
+    if not details.startswith("failed to connect"):
+        return None
+    if "connection refused" in details:
+        return "connection refused; is it running?"
+    if "ssl" in details or "tls" in details:
+        return "the TLS handshake failed"
+    return "the connection failed"
+
+
+def _time_left(deadline: float | None) -> float | None:
+    return None if deadline is None else max(deadline - time.monotonic(), 0)
+
+
+_jitter = random.Random()  # its own, so that retries leave a seeded program's numbers alone
+
+
+def _backoff(attempt: int) -> float:
+    """From 0.1 s, doubling up to 1.6 s, with jitter so that clients do not return together."""
+    return 0.1 * 2 ** min(attempt, 4) * _jitter.uniform(0.8, 1.2)

@@ -1,0 +1,44 @@
+"""Giving a caller's values the type that a signature wants, since the server casts nothing."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_attention.serving._errors import InvalidRequestError
+
+# The kinds of NumPy type that each kind can be made from without changing what values mean.
+_SOURCE_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+
+
+def cast(name: str, value: ArrayLike, dtype: np.dtype) -> np.ndarray:
+    """The input `name` as an array of `dtype`. Floats may lose precision; nothing else changes."""
+    if dtype.kind == "O":
+        return _cast_strings(name, value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InvalidRequestError(f"the rows of input {name!r} differ in length") from None
+    if array.size == 0:
+        return np.empty(array.shape, dtype)
+    if array.dtype.kind not in _SOURCE_KINDS[dtype.kind]:
+        given = "text" if array.dtype.kind in "SU" else array.dtype
+        raise InvalidRequestError(f"input {name!r} must be {dtype}, but is {given}")
+    result = array.astype(dtype, copy=False)
+    if dtype.kind in "iu" and not np.array_equal(result, array):
+        raise InvalidRequestError(f"input {name!r} has values outside the range of {dtype}")
+    return result
+
+
+def _cast_strings(name: str, value: ArrayLike) -> np.ndarray:
+    array = np.array(value, object, order="C")  # NumPy's own strings drop trailing NULs
+    flat = array.reshape(-1)
+    for index, item in enumerate(flat):
+        if not isinstance(item, str | bytes):
+            raise InvalidRequestError(
+                f"input {name!r} must hold str or bytes, but holds {type(item).__name__}"
+            )
+        try:
+            # Bytes that were read with surrogate escapes go out as they came in.
+            flat[index] = item.encode(errors="surrogateescape") if isinstance(item, str) else item
+        except UnicodeEncodeError:
+            raise InvalidRequestError(f"input {name!r} holds a lone surrogate") from None
+    return array

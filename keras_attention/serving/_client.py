@@ -1,0 +1,134 @@
+"""The blocking client."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import grpc
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_attention.serving._calls import Call, Calls, Pause, Steps, T, warn_of_truncation
+from keras_attention.serving._channel import channel_options
+from keras_attention.serving._replies import ModelMetadata, VersionStatus
+
+
+class Client:
+    """Calls one model on `keras-attention serve` or on stock TF Serving, over gRPC.
+
+    ```python
+    with Client("localhost:8500", model="ende") as client:
+        client.translate(["A dog runs."])
+    ```
+
+    It connects on first use, and threads may share it. A failed request raises a `ServingError`.
+
+    Args:
+        address: The server's `HOST:PORT`.
+        model: The name under which the model is served.
+        version: The version to ask. By default the highest loaded one answers.
+        label: A version label, in place of `version`.
+        timeout: Seconds allowed for each request with its retries, or None for no limit.
+            A method's own `timeout` overrides it.
+        retries: How often to try again, with growing pauses, while the server is unreachable or
+            overloaded. No other failure is retried.
+        batch_size: The most texts that `translate` sends in one request.
+        credentials: For TLS, such as `grpc.ssl_channel_credentials()`.
+        call_metadata: Headers for every request, such as `{"authorization": "Bearer ..."}`.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        model: str = "default",
+        *,
+        version: int | None = None,
+        label: str | None = None,
+        timeout: float | None = 60,
+        retries: int = 4,
+        batch_size: int = 64,
+        credentials: grpc.ChannelCredentials | None = None,
+        call_metadata: Mapping[str, str | bytes] | None = None,
+    ) -> None:
+        self._calls = Calls(
+            address,
+            model,
+            version=version,
+            label=label,
+            timeout=timeout,
+            retries=retries,
+            batch_size=batch_size,
+        )
+        self._headers = tuple((key.lower(), value) for key, value in (call_metadata or {}).items())
+        if credentials is None:
+            self._channel = grpc.insecure_channel(address, channel_options(address))
+        else:
+            self._channel = grpc.secure_channel(address, credentials, channel_options(address))
+
+    def translate(self, texts: Iterable[str], *, timeout: float | None = None) -> list[str]:
+        """Translate any number of texts, in order. Overlong ones give a `TruncationWarning`."""
+        translations, truncated = self._carry_out(self._calls.translate(texts, timeout))
+        warn_of_truncation(truncated, len(translations))
+        return translations
+
+    def predict(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        signature: str = "serving_default",
+        outputs: Sequence[str] = (),
+        timeout: float | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Run a signature of any SavedModel, in one request.
+
+        Arrays and nested lists are cast to the signature's types, unless that would round a float
+        to an integer or overflow one. `outputs` names the outputs wanted, by default all.
+        Strings come back as object arrays of bytes.
+        """
+        return self._carry_out(self._calls.predict(inputs, signature, outputs, timeout))
+
+    def metadata(self, *, timeout: float | None = None) -> ModelMetadata:
+        """The version that answers this client, and its signatures."""
+        return self._carry_out(self._calls.metadata(timeout))
+
+    def status(self, *, timeout: float | None = None) -> list[VersionStatus]:
+        """The state of the client's `version`, or else of every version, highest first."""
+        return self._carry_out(self._calls.status(timeout))
+
+    def wait_until_ready(self, timeout: float = 60) -> None:
+        """Wait for the server to start and load the model, or raise `DeadlineExceededError`."""
+        self._carry_out(self._calls.wait_until_ready(timeout))
+
+    def close(self) -> None:
+        """Close the connection."""
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _carry_out(self, steps: Steps[T]) -> T:
+        outcome = None
+        while True:
+            try:
+                step = steps.send(outcome)
+            except StopIteration as finished:
+                return finished.value
+            if isinstance(step, Pause):
+                time.sleep(step.seconds)
+                outcome = None
+            else:
+                outcome = self._send(step)
+
+    def _send(self, call: Call) -> Any:
+        stub = self._channel.unary_unary(
+            call.method.path,
+            request_serializer=type(call.request).SerializeToString,
+            response_deserializer=call.method.reply_type.FromString,
+        )
+        try:
+            return stub(call.request, timeout=call.timeout, metadata=self._headers)
+        except grpc.RpcError as error:
+            return error

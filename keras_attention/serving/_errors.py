@@ -1,0 +1,64 @@
+"""The ways in which a request fails, on either side of the connection."""
+
+from grpc import StatusCode
+
+from keras_attention.errors import KerasAttentionError
+
+
+class ServingError(KerasAttentionError):
+    """A request failed. `code` is its `grpc.StatusCode`."""
+
+    code = StatusCode.UNKNOWN
+
+    def __init__(self, message: str, code: StatusCode | None = None) -> None:
+        super().__init__(message)
+        if code is not None:
+            self.code = code
+
+
+class InvalidRequestError(ServingError, ValueError):
+    """The request does not fit the model, so sending it again cannot help."""
+
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class ModelNotFoundError(ServingError):
+    """The server has not loaded this model, or this version of it."""
+
+    code = StatusCode.NOT_FOUND
+
+
+class UnavailableError(ServingError):
+    """The server cannot be reached, or is overloaded."""
+
+    code = StatusCode.UNAVAILABLE
+
+
+class DeadlineExceededError(ServingError):
+    """No answer came in time."""
+
+    code = StatusCode.DEADLINE_EXCEEDED
+
+
+class TruncationWarning(UserWarning):
+    """A text was too long for the model, so part of it was not translated."""
+
+
+_TYPES: dict[StatusCode, type[ServingError]] = {
+    StatusCode.INVALID_ARGUMENT: InvalidRequestError,
+    StatusCode.FAILED_PRECONDITION: InvalidRequestError,  # what an unknown signature gets
+    StatusCode.OUT_OF_RANGE: InvalidRequestError,
+    StatusCode.NOT_FOUND: ModelNotFoundError,
+    StatusCode.UNAVAILABLE: UnavailableError,
+    StatusCode.DEADLINE_EXCEEDED: DeadlineExceededError,
+}
+
+
+def error_for(code: StatusCode, message: str) -> ServingError:
+    """The most specific error for a status code."""
+    return _TYPES.get(code, ServingError)(message, code)
+
+
+def code_numbered(number: int) -> StatusCode:
+    """The status code that TensorFlow and the protocol write as this number."""
+    return next((code for code in StatusCode if code.value[0] == number), StatusCode.UNKNOWN)

@@ -1,0 +1,47 @@
+"""Running a `PredictRequest` on a model, for callers and for warm-up alike."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_attention.serving import _tensor_proto
+from keras_attention.serving._config import Limits
+from keras_attention.serving._errors import InvalidRequestError
+from keras_attention.serving._saved_model import SavedModel
+
+
+def signature_name(request: Any) -> str:
+    return request.model_spec.signature_name or "serving_default"
+
+
+def run_request(
+    model: SavedModel, request: Any, limits: Limits, timeout: float | None = None
+) -> dict[str, np.ndarray]:
+    """The outputs that `request` asks for. Nothing is unpacked until all of it is checked."""
+    name = signature_name(request)
+    _check_types(request.inputs, model.signature(name))
+    _check_size(request.inputs, limits)
+    inputs = {key: _tensor_proto.decode(tensor) for key, tensor in request.inputs.items()}
+    return model.run(inputs, name, outputs=request.output_filter, timeout=timeout)
+
+
+def _check_types(inputs: Any, signature: Any) -> None:
+    """TF Serving casts nothing, whereas Python's session would."""
+    for name, info in signature.inputs.items():
+        if name in inputs and inputs[name].dtype != info.dtype:
+            wanted, given = map(_tensor_proto.dtype_name, (info.dtype, inputs[name].dtype))
+            raise InvalidRequestError(f"input {name!r} must be {wanted}, but is {given}")
+
+
+def _check_size(inputs: Any, limits: Limits) -> None:
+    for name, tensor in inputs.items():
+        shape = _tensor_proto.shape_of(tensor)
+        if shape and shape[0] > limits.max_rows:
+            raise InvalidRequestError(
+                f"input {name!r} has {shape[0]} rows; this server takes {limits.max_rows} at most"
+            )
+    size = sum(map(_tensor_proto.unpacked_bytes, inputs.values()))
+    if size > limits.max_bytes:
+        raise InvalidRequestError(
+            f"the inputs unpack to {size} bytes; this server takes {limits.max_bytes} at most"
+        )

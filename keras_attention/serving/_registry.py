@@ -1,0 +1,179 @@
+"""Keeping a model's loaded versions in step with its base path, while requests use them."""
+
+import contextlib
+import enum
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from keras_attention.errors import InputError
+from keras_attention.serving._config import ModelConfig
+from keras_attention.serving._errors import ModelNotFoundError
+from keras_attention.serving._saved_model import SavedModel
+from keras_attention.serving._versions import find_versions
+
+_log = logging.getLogger(__name__)
+_Listing = frozenset[tuple[str, int, int]]
+
+
+class State(enum.Enum):
+    """Named as in `ModelVersionStatus`."""
+
+    LOADING = enum.auto()
+    AVAILABLE = enum.auto()
+    UNLOADING = enum.auto()
+    END = enum.auto()
+
+
+class Status(NamedTuple):
+    version: int
+    state: State
+    error: str
+
+
+@dataclass
+class _Version:
+    state: State = State.LOADING
+    model: SavedModel | None = None
+    users: int = 0
+    error: str = ""
+    failed_files: _Listing | None = None  # to try again once they change
+
+
+class ServedModel:
+    """The versions of one model. One thread starts, refreshes and closes it; any may `use` it."""
+
+    def __init__(self, config: ModelConfig, load: Callable[[Path], SavedModel]) -> None:
+        self.config = config
+        self._load = load
+        self._versions: dict[int, _Version] = {}
+        self._lock = threading.Lock()  # never held while a model loads or runs
+        self._base_path_lost = False
+
+    def start(self) -> None:
+        """Load the wanted versions, or say why there is nothing to serve."""
+        base_path = self.config.base_path
+        if not base_path.is_dir():
+            raise InputError(f"the model base path {base_path} is not a directory")
+        if (base_path / "saved_model.pb").exists() and not find_versions(base_path):
+            raise InputError(
+                f"{base_path} is one SavedModel, but a base path holds numbered ones, "
+                "such as BASE/1/saved_model.pb"
+            )
+        wanted = self._wanted()
+        if not wanted:
+            raise InputError(f"{base_path} holds no version to serve, such as {base_path / '1'}")
+        for number, directory in wanted.items():
+            if error := self._bring_up(number, directory):
+                raise InputError(error)
+
+    def refresh(self) -> None:
+        """Load the versions that have become wanted, and then retire the others."""
+        try:
+            wanted = self._wanted()
+        except OSError as error:  # a mount may come back, so carry on with what is loaded
+            if not self._base_path_lost:
+                _log.warning("cannot read %s: %s", self.config.base_path, error.strerror)
+            self._base_path_lost = True
+            return
+        self._base_path_lost = False
+        for number, directory in wanted.items():
+            if self._worth_loading(number, directory) and (
+                reason := self._bring_up(number, directory)
+            ):
+                _log.warning("%s version %d is not served: %s", self.config.name, number, reason)
+        with self._lock:
+            available = self._available()
+            if wanted and not available & wanted.keys():  # nothing can take over yet
+                available.discard(max(available, default=-1))
+            for number in available - wanted.keys():
+                self._versions[number].state = State.UNLOADING
+        self._free_unused()
+
+    @contextlib.contextmanager
+    def use(self, number: int | None = None) -> Iterator[tuple[int, SavedModel]]:
+        """Borrow a version, by default the highest. It stays loaded until it is given back."""
+        with self._lock:
+            available = self._available()
+            chosen = max(available, default=None) if number is None else number
+            if chosen is None or chosen not in available:
+                which = "no version" if number is None else f"no version {number}"
+                raise ModelNotFoundError(f"model {self.config.name!r} has {which} loaded")
+            version = self._versions[chosen]
+            version.users += 1
+        try:
+            assert version.model is not None
+            yield chosen, version.model
+        finally:
+            with self._lock:
+                version.users -= 1
+
+    def statuses(self) -> list[Status]:
+        """Every version that was ever wanted, highest first."""
+        with self._lock:
+            versions = sorted(self._versions.items(), reverse=True)
+            return [Status(number, version.state, version.error) for number, version in versions]
+
+    def close(self) -> None:
+        """Free every version, cancelling the requests that still run."""
+        with self._lock:
+            models = [version.model for version in self._versions.values() if version.model]
+            self._versions = {}
+        for model in models:
+            model.close()
+
+    def _wanted(self) -> dict[int, Path]:
+        found = find_versions(self.config.base_path)
+        return {number: found[number] for number in sorted(self.config.policy(found), reverse=True)}
+
+    def _available(self) -> set[int]:
+        return {n for n, version in self._versions.items() if version.state is State.AVAILABLE}
+
+    def _worth_loading(self, number: int, directory: Path) -> bool:
+        version = self._versions.get(number)
+        if version is None:
+            return True
+        return version.state is State.END and version.failed_files != _list_files(directory)
+
+    def _bring_up(self, number: int, directory: Path) -> str:
+        """Load one version, and return what went wrong, if anything."""
+        files = _list_files(directory)
+        self._record(number, _Version())
+        try:
+            model = self._load(directory)
+        except Exception as error:  # no version, however damaged, may stop the server
+            reason = str(error) or repr(error)
+            self._record(number, _Version(State.END, error=reason, failed_files=files))
+            return reason
+        self._record(number, _Version(State.AVAILABLE, model))
+        _log.info("loaded %s version %d", self.config.name, number)
+        return ""
+
+    def _record(self, number: int, version: _Version) -> None:
+        with self._lock:
+            self._versions[number] = version
+
+    def _free_unused(self) -> None:
+        """Close retired versions. One that a request still uses waits for a later refresh."""
+        for number, version in list(self._versions.items()):
+            # No lock is needed: a retired version gains no users.
+            if version.state is State.UNLOADING and version.model and not version.users:
+                version.model.close()
+                self._record(number, _Version(State.END))
+                _log.info("unloaded %s version %d", self.config.name, number)
+
+
+def _list_files(directory: Path) -> _Listing:
+    """Enough about the files in `directory` to notice that a copy has made progress."""
+    listing = set()
+    for parent, _, names in os.walk(directory):
+        for name in names:
+            with contextlib.suppress(OSError):  # it may be gone already
+                path = Path(parent, name)
+                status = path.stat()
+                listing.add((str(path), status.st_size, status.st_ctime_ns))
+    return frozenset(listing)

@@ -1,0 +1,81 @@
+"""TF Serving's calls, from message to message. Transports add the wire; faults are errors."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from grpc import StatusCode
+from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, predict_pb2
+
+from keras_attention.serving import _tensor_proto
+from keras_attention.serving._config import Limits
+from keras_attention.serving._errors import InvalidRequestError, ModelNotFoundError
+from keras_attention.serving._predict import run_request, signature_name
+from keras_attention.serving._registry import ServedModel
+from keras_attention.serving._saved_model import SavedModel
+
+
+class Service:
+    def __init__(self, models: Iterable[ServedModel], limits: Limits) -> None:
+        self._models = {model.config.name: model for model in models}
+        self._limits = limits
+
+    def predict(self, request: Any, timeout: float | None = None) -> Any:
+        with self._use(request.model_spec) as (version, model):
+            outputs = run_request(model, request, self._limits, timeout)
+        reply = predict_pb2.PredictResponse()
+        reply.model_spec.name = request.model_spec.name
+        reply.model_spec.version.value = version
+        reply.model_spec.signature_name = signature_name(request)
+        for name, array in outputs.items():
+            _tensor_proto.encode(array, reply.outputs[name], packed=False)
+        return reply
+
+    def metadata(self, request: Any) -> Any:
+        if set(request.metadata_field) != {"signature_def"}:
+            raise InvalidRequestError("metadata_field must be ['signature_def']")
+        with self._use(request.model_spec) as (version, model):
+            signatures = get_model_metadata_pb2.SignatureDefMap(signature_def=model.signatures)
+        reply = get_model_metadata_pb2.GetModelMetadataResponse()
+        reply.model_spec.name = request.model_spec.name
+        reply.model_spec.version.value = version
+        reply.metadata["signature_def"].Pack(signatures)
+        return reply
+
+    def status(self, request: Any) -> Any:
+        if not request.HasField("model_spec"):
+            raise InvalidRequestError("the request names no model")
+        spec = request.model_spec
+        statuses = self._model(spec.name).statuses()
+        if spec.HasField("version"):
+            statuses = [status for status in statuses if status.version == spec.version.value]
+            if not statuses:
+                raise ModelNotFoundError(f"model {spec.name!r} has no version {spec.version.value}")
+        reply = get_model_status_pb2.GetModelStatusResponse()
+        for version, state, error in statuses:
+            code = StatusCode.UNKNOWN if error else StatusCode.OK
+            reply.model_version_status.add(
+                version=version,
+                state=state.name,
+                status={"error_code": code.name, "error_message": error},
+            )
+        return reply
+
+    def _model(self, name: str) -> ServedModel:
+        if name not in self._models:
+            known = ", ".join(map(repr, self._models))
+            raise ModelNotFoundError(f"no model is named {name!r}; this server has {known}")
+        return self._models[name]
+
+    def _use(self, spec: Any) -> AbstractContextManager[tuple[int, SavedModel]]:
+        if not spec.name:
+            raise InvalidRequestError("the request names no model")
+        version = spec.version.value if spec.HasField("version") else None
+        if spec.HasField("version_label"):  # TF Serving checks the label before the name
+            labels = self._models[spec.name].config.labels if spec.name in self._models else {}
+            if spec.version_label not in labels:
+                raise InvalidRequestError(
+                    f"model {spec.name!r} has no version labelled {spec.version_label!r}"
+                )
+            version = labels[spec.version_label]
+        return self._model(spec.name).use(version)
