@@ -16,6 +16,8 @@ __version__ = "0.1.0"
 __all__ = ["export_model", "layers", "load_model", "models", "scores", "search", "windows"]
 
 _FUNCTION_HOMES = {"export_model": "export", "load_model": "models._loading"}
+_BUILDING_BLOCKS = ("scores", "search", "windows")
+"""The layers and models import these, so registering from here would be circular."""
 
 
 def _register_with_keras() -> None:
@@ -29,9 +31,14 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = importlib.import_module(f"{__name__}.{_FUNCTION_HOMES.get(name, name)}")
-    _register_with_keras()
+    if name not in _BUILDING_BLOCKS:
+        _register_with_keras()
     return getattr(module, name) if name in _FUNCTION_HOMES else module
 
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+if "keras" in sys.modules:
+    _register_with_keras()

@@ -10,3 +10,7 @@ class KerasAttentionError(Exception):
 
 class InputError(KerasAttentionError, ValueError):
     """An argument, a setting or the content of a file cannot be used."""
+
+
+class TruncationWarning(UserWarning):
+    """A text was longer than the model's limit, and only its start was used."""

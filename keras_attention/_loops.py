@@ -1,0 +1,146 @@
+"""Loops over tensors: the only code that depends on the Keras backend.
+
+On TensorFlow, `keras.ops.scan` needs outputs shaped like its state and has no gradient under XLA,
+and `keras.ops.while_loop` does not let shapes change.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import keras
+from keras import ops, tree
+
+from keras_attention._tensors import Nest, Tensor
+
+_ON_TENSORFLOW = keras.config.backend() == "tensorflow"
+if _ON_TENSORFLOW:
+    import tensorflow as tf
+
+RESHAPING_IS_CHEAP = keras.config.backend() != "jax"
+"""JAX compiles every operation again for each new shape."""
+
+ScanStep = Callable[[Tensor, Nest, Nest], tuple[Nest, Nest]]
+
+
+def scan(step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest) -> Nest:
+    """Run `step(index, state, slices) -> (state, outputs)` along axis 1, and stack the outputs.
+
+    Differentiable on every backend. `step` must draw no random numbers, and `output_dtypes` has
+    the structure of its outputs.
+    """
+    sequences = tree.map_structure(_swap_batch_and_time, sequences)
+    if _ON_TENSORFLOW:
+        outputs = _tensorflow_scan(step, state, sequences, output_dtypes)
+    else:
+        indices = ops.arange(tree.flatten(sequences)[0].shape[0], dtype="int32")
+        _, outputs = ops.scan(
+            lambda carried, item: step(item[0], carried, item[1]), state, (indices, sequences)
+        )
+    return tree.map_structure(_swap_batch_and_time, outputs)
+
+
+def while_loop(
+    condition: Callable[[Nest], Tensor], body: Callable[[Nest], Nest], state: Nest
+) -> Nest:
+    """Replace `state` by `body(state)` while `condition(state)` holds. Not differentiable.
+
+    Every size may change from one pass to the next, except the last of a matrix or higher tensor.
+    """
+    if not _ON_TENSORFLOW:
+        while condition(state):
+            state = body(state)
+        return state
+
+    def invariant(tensor: Tensor) -> Any:
+        kept = tuple(tensor.shape)[1:][-1:]
+        return tf.TensorShape([None] * (len(tensor.shape) - len(kept)) + list(kept))
+
+    def unflatten(flat: tuple[Tensor, ...]) -> Nest:
+        return tree.pack_sequence_as(state, flat)
+
+    first = [tf.convert_to_tensor(tensor) for tensor in tree.flatten(state)]
+    shapes = [invariant(tensor) for tensor in first]
+    last = tf.while_loop(
+        lambda *flat: condition(unflatten(flat)),
+        lambda *flat: list(map(_with_shape, tree.flatten(body(unflatten(flat))), shapes)),
+        first,
+        shape_invariants=shapes,
+    )
+    return unflatten(last)
+
+
+class Compiled:
+    """Keeps functions compiled for any batch size and length, where the backend can do that.
+
+    A plain object, so that saving or exporting a model that holds one passes over it.
+    """
+
+    def __init__(self) -> None:
+        self._functions: dict[Hashable, Callable[..., Nest]] = {}
+
+    def run(self, key: Hashable, function: Callable[..., Nest], *arguments: Tensor) -> Nest:
+        """Call `function`, or what was compiled earlier under `key`, without gradients."""
+        if not _ON_TENSORFLOW:
+            return _without_gradients(function, arguments)
+        if key not in self._functions:
+            signature = [
+                tf.TensorSpec([None] * min(len(x.shape), 2) + list(x.shape[2:]), x.dtype)
+                for x in arguments
+            ]
+            self._functions[key] = tf.function(function, signature, autograph=False)
+        return self._functions[key](*arguments)
+
+
+def _without_gradients(function: Callable[..., Nest], arguments: tuple[Tensor, ...]) -> Nest:
+    if keras.config.backend() != "torch":
+        return function(*arguments)
+    import torch
+
+    with torch.no_grad():
+        return function(*arguments)
+
+
+def _swap_batch_and_time(tensor: Tensor) -> Tensor:
+    return ops.transpose(tensor, (1, 0, *range(2, len(tensor.shape))))
+
+
+def _with_shape(tensor: Tensor, shape: Any) -> Tensor:
+    """Tell TensorFlow's shape inference what it lost track of."""
+    tensor.set_shape(shape)
+    return tensor
+
+
+def _tensorflow_scan(step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest) -> Nest:
+    flat_sequences = tree.flatten(sequences)
+    length = ops.shape(flat_sequences[0])[0]
+    # The gradient of an indexed read would be as large as the whole sequence, at every step.
+    readers = [
+        tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x)
+        for x in flat_sequences
+    ]
+    first = tree.flatten(state)
+    step_shapes: list[Any] = []
+
+    def body(index: Tensor, carried: list[Tensor], writers: list[Any]) -> tuple[Any, ...]:
+        slices = tree.pack_sequence_as(sequences, [reader.read(index) for reader in readers])
+        new_state, outputs = step(index, tree.pack_sequence_as(state, carried), slices)
+        outputs = tree.flatten(outputs)
+        step_shapes[:] = [output.shape for output in outputs]
+        return (
+            index + 1,
+            list(map(_with_shape, tree.flatten(new_state), [x.shape for x in first])),
+            [writer.write(index, x) for writer, x in zip(writers, outputs, strict=True)],
+        )
+
+    writers = [tf.TensorArray(dtype, length) for dtype in tree.flatten(output_dtypes)]
+    _, _, writers = tf.while_loop(
+        lambda index, *_: index < length,
+        body,
+        (tf.constant(0), first, writers),
+        maximum_iterations=length,  # XLA needs it to size the gradient's stacks
+    )
+    stacked = [
+        _with_shape(writer.stack(), flat_sequences[0].shape[:1].concatenate(shape))
+        for writer, shape in zip(writers, step_shapes, strict=True)
+    ]
+    return tree.pack_sequence_as(output_dtypes, stacked)

@@ -1,0 +1,217 @@
+"""Scores: how well a query `h` matches the memory `m_s` at each source position `s`.
+
+Any score works with any window. Pass one to `layers.Attention` as an object or by name.
+"""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_attention import _checks
+from keras_attention._tensors import (
+    MINUS_INFINITY,
+    Shape,
+    Tensor,
+    dense,
+    gather_last,
+    serializable,
+)
+from keras_attention.errors import InputError
+
+__all__ = ["Additive", "Coverage", "Dot", "General", "Location", "ScaledDot", "Score"]
+
+
+class Score(keras.Layer):
+    """Base of all scores. A subclass needs only `call`.
+
+    Padding, windows, heads and beams are handled around it, so a score must treat each row of the
+    batch, and each pair of a query and a key, on its own.
+
+    A score that depends on earlier steps sets `has_state` and defines `next_state`. Its `call`
+    then takes `state` too: one number for each pair, at first 0.
+    """
+
+    has_state = False
+
+    def build(self, query_shape: Shape, memory_shape: Shape) -> None:
+        """Create the weights. By default, one call builds the sublayers made in `__init__`."""
+        query, memory, state = (
+            ops.zeros((1, 1, shape[-1]), self.compute_dtype)
+            for shape in (query_shape, memory_shape, [1])
+        )
+        keys = self.keys(memory, ops.zeros((1, 1), "int32"))
+        self.call(query, keys, *([state] if self.has_state else []))
+
+    def keys(self, memory: Tensor, positions: Tensor) -> Tensor:
+        """The work that is done once per source. By default, none.
+
+        Args:
+            memory: `(batch, source, width)`.
+            positions: `(batch, source)` int32, counting real steps only.
+
+        Returns:
+            The `keys` of `call`: `(batch, source, any width)`.
+        """
+        return memory
+
+    def call(self, query: Tensor, keys: Tensor) -> Tensor:
+        """Score `(batch, target, width)` against the keys, giving `(batch, target, source)`.
+
+        A position that scores minus infinity gets no weight.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define `call(query, keys)`.")
+
+    def next_state(self, state: Tensor, weights: Tensor) -> Tensor:
+        """The state after a step that gave `weights`. All are `(batch, target, source)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define `next_state`.")
+
+
+def _dot_products(query: Tensor, keys: Tensor) -> Tensor:
+    return ops.einsum("btw,bsw->bts", query, keys)
+
+
+@serializable
+class Dot(Score):
+    """`h · m_s` (Luong et al. 2015, section 3.1).
+
+    The query `(batch, target, width)` and memory `(batch, source, width)` must be equally wide.
+    """
+
+    def build(self, query_shape: Shape, memory_shape: Shape) -> None:
+        if query_shape[-1] != memory_shape[-1]:
+            raise InputError(
+                "A dot score needs a query and a memory of equal width. Received: query width "
+                f'{query_shape[-1]}, memory width {memory_shape[-1]}. score="general" and '
+                'score="additive" take any widths.'
+            )
+
+    def call(self, query: Tensor, keys: Tensor) -> Tensor:
+        return _dot_products(query, keys)
+
+
+@serializable
+class ScaledDot(Dot):
+    """`h · m_s / sqrt(width)` (Vaswani et al. 2017, equation 1), with the shapes of `Dot`."""
+
+    def call(self, query: Tensor, keys: Tensor) -> Tensor:
+        # Scaling first keeps the products inside float16's range.
+        return _dot_products(query * (1 / math.sqrt(query.shape[-1])), keys)
+
+
+@serializable
+class General(Score):
+    """`hᵀ W m_s` (Luong et al. 2015, section 3.1).
+
+    `W` is `(query width, memory width)`, and `W m_s` is computed once per source.
+    """
+
+    def build(self, query_shape: Shape, memory_shape: Shape) -> None:
+        self.memory_dense = dense(self, "memory", memory_shape[-1], query_shape[-1])
+
+    def keys(self, memory: Tensor, positions: Tensor) -> Tensor:
+        return self.memory_dense(memory)
+
+    def call(self, query: Tensor, keys: Tensor) -> Tensor:
+        return _dot_products(query, keys)
+
+
+@serializable
+class Additive(Score):
+    """`vᵀ tanh(W h + U m_s)` (Bahdanau et al. 2015, appendix A.1.2).
+
+    This is also the "concat" score of Luong et al. 2015. `W` is `(units, query width)`, `U` is
+    `(units, memory width)`, and `U m_s` is computed once per source.
+
+    Args:
+        units: Width of the hidden layer. Defaults to the query's width.
+    """
+
+    def __init__(self, units: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = _checks.optional_whole_number("units", units)
+
+    def build(self, query_shape: Shape, memory_shape: Shape) -> None:
+        units = self.units or query_shape[-1]
+        self.query_dense = dense(self, "query", query_shape[-1], units)
+        self.memory_dense = dense(self, "memory", memory_shape[-1], units)
+        self.score_dense = dense(self, "score", units, 1)
+
+    def keys(self, memory: Tensor, positions: Tensor) -> Tensor:
+        return self.memory_dense(memory)
+
+    def call(self, query: Tensor, keys: Tensor) -> Tensor:
+        return self._squash(self._pair_sums(query, keys))
+
+    def _pair_sums(self, query: Tensor, keys: Tensor) -> Tensor:
+        """`(batch, target, source, units)`."""
+        return ops.expand_dims(self.query_dense(query), 2) + ops.expand_dims(keys, 1)
+
+    def _squash(self, sums: Tensor) -> Tensor:
+        return ops.squeeze(self.score_dense(ops.tanh(sums)), -1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "units": self.units}
+
+
+@serializable
+class Coverage(Additive):
+    """`vᵀ tanh(W h + U m_s + w cov_s)` (See et al. 2017, equation 11).
+
+    `cov_s` is the sum of the earlier steps' weights on `s`, and `w` is `(units,)`. The rest is as
+    in `Additive`.
+    """
+
+    has_state = True
+
+    def build(self, query_shape: Shape, memory_shape: Shape) -> None:
+        super().build(query_shape, memory_shape)
+        self.coverage_dense = dense(self, "coverage", 1, self.query_dense.units)
+
+    def call(self, query: Tensor, keys: Tensor, state: Tensor) -> Tensor:  # type: ignore[override]
+        covered = self.coverage_dense(ops.expand_dims(state, -1))
+        return self._squash(self._pair_sums(query, keys) + covered)
+
+    def next_state(self, state: Tensor, weights: Tensor) -> Tensor:
+        return state + weights
+
+
+@serializable
+class Location(Score):
+    """`(W h)_s` (Luong et al. 2015, equation 8): the query alone decides.
+
+    `W` is `(max_length, query width)`.
+
+    Args:
+        max_length: Positions from this one on get no weight.
+    """
+
+    def __init__(self, max_length: int = 256, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.max_length = _checks.whole_number("max_length", max_length)
+
+    def build(self, query_shape: Shape, memory_shape: Shape) -> None:
+        self.query_dense = dense(self, "query", query_shape[-1], self.max_length)
+
+    def keys(self, memory: Tensor, positions: Tensor) -> Tensor:
+        return ops.expand_dims(positions, -1)
+
+    def call(self, query: Tensor, keys: Tensor) -> Tensor:
+        positions = ops.swapaxes(keys, 1, 2) + ops.zeros_like(query[:, :, :1], dtype="int32")
+        scores = gather_last(self.query_dense(query), ops.minimum(positions, self.max_length - 1))
+        return ops.where(positions < self.max_length, scores, MINUS_INFINITY)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "max_length": self.max_length}
+
+
+_BY_NAME: dict[str, type[Score]] = {
+    "dot": Dot,
+    "scaled_dot": ScaledDot,
+    "general": General,
+    "additive": Additive,
+    "concat": Additive,
+    "location": Location,
+    "coverage": Coverage,
+}

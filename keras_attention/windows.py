@@ -1,0 +1,318 @@
+"""Windows: which source positions a query may read, and how their scores become weights.
+
+Any window works with any score. Pass one to `layers.Attention` as an object or by name.
+Positions start at 0 and count real steps only; `S` is an example's number of real source steps.
+Windows compute in float32 under every precision policy.
+"""
+
+import dataclasses
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_attention import _checks
+from keras_attention._monotonic import arrivals
+from keras_attention._tensors import (
+    Shape,
+    Tensor,
+    dense,
+    exclude,
+    gumbel_noise,
+    masked_softmax,
+    serializable,
+)
+
+__all__ = ["Global", "Hard", "Local", "LocalM", "LocalP", "Monotonic", "View", "Window"]
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """What a window knows of the scores that it weighs.
+
+    Every tensor broadcasts against those scores, `(batch, target, positions)`.
+
+    Attributes:
+        mask: True where a position may get weight.
+        positions: The source position of each score, int32.
+        steps: The target position of each query, int32.
+        lengths: `S`, int32.
+        centre: What `Local.centre` returned; None for other windows.
+        state: What `next_state` returned after the previous step; None without `has_state`.
+        noise: What `draw_noise` returned; None outside training.
+    """
+
+    mask: Tensor
+    positions: Tensor
+    steps: Tensor
+    lengths: Tensor
+    centre: Tensor | None = None
+    state: Tensor | None = None
+    noise: Tensor | None = None
+
+
+class Window(keras.Layer):
+    """Base of all windows. A subclass overrides `weigh`, or derives from `Local`.
+
+    A window that depends on earlier steps sets `has_state` and defines `next_state`. It then finds
+    one number for each score, at first 0, in `view.state`.
+    """
+
+    has_state = False
+    detail_names: tuple[str, ...] = ()
+    """The keys of what `details` returns."""
+
+    def build(self, query_shape: Shape) -> None:
+        """Create the weights. By default, there are none."""
+
+    def weigh(self, scores: Tensor, view: View) -> Tensor:
+        """Turn float32 scores into weights of the same shape. By default, a softmax.
+
+        Whatever is returned outside `view.mask` is replaced by 0.
+        """
+        return masked_softmax(scores, view.mask)
+
+    def next_state(self, state: Tensor, weights: Tensor, view: View) -> Tensor:
+        """The state after a step that gave `weights`. All are `(batch, target, source)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define `next_state`.")
+
+    def draw_noise(self, shape: tuple[Any, ...]) -> Tensor | None:
+        """Random numbers for `view.noise`, one for each score. Called before any loop."""
+        return None
+
+    def details(self, scores: Tensor, weights: Tensor, view: View) -> dict[str, Tensor]:
+        """Figures for `return_attention_details`, each `(batch, target)`."""
+        return {}
+
+
+@serializable
+class Global(Window):
+    """`a = softmax(scores)` over all real positions, `(batch, target, source)`.
+
+    Bahdanau et al. 2015, equation 6; Luong et al. 2015, section 3.1.
+    """
+
+
+class Local(Window):
+    """Base of the windows around a centre `p`. A subclass needs only `centre`.
+
+    With `k = min(floor(p), S - 1)`, the positions `k - radius` to `k + radius` that exist are
+    read. On a long source the others are never scored.
+
+    Args:
+        radius: How many positions are read on each side of the centre.
+    """
+
+    detail_names = ("centre",)
+
+    def __init__(self, radius: int = 10, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.radius = _checks.whole_number("radius", radius)
+
+    def centre(self, query: Tensor, steps: Tensor, lengths: Tensor) -> Tensor:
+        """`p` for each query: `(batch, target)`.
+
+        Args:
+            query: `(batch, target, width)`.
+            steps: Target positions, `(batch, target)` int32.
+            lengths: `S`, `(batch, 1)` int32.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define `centre`.")
+
+    def details(self, scores: Tensor, weights: Tensor, view: View) -> dict[str, Tensor]:
+        return {"centre": ops.squeeze(view.centre, -1)}
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "radius": self.radius}
+
+
+@serializable
+class LocalM(Local):
+    """A softmax around `p = min(t, S - 1)` at target step `t` (Luong et al. 2015, section 3.2).
+
+    The weights are `(batch, target, source)`, and 0 further than `radius` from `p`.
+    """
+
+    def centre(self, query: Tensor, steps: Tensor, lengths: Tensor) -> Tensor:
+        return ops.maximum(ops.minimum(steps, lengths - 1), 0)
+
+
+@serializable
+class LocalP(Local):
+    """A window around a predicted centre (Luong et al. 2015, equations 9 and 10).
+
+        p = S sigmoid(v_pᵀ tanh(W_p h))
+        a_s = softmax(scores in the window)_s exp(-(s - p)² / 2σ²),  σ = radius / 2
+
+    `W_p` is `(units, query width)`. The weights are `(batch, target, source)`.
+
+    Args:
+        radius: How many positions are read on each side of the centre.
+        units: Width of the predictor's hidden layer. Defaults to the query's width.
+        renormalize: Make the weights sum to 1. In the paper they sum to less.
+    """
+
+    def __init__(
+        self, radius: int = 10, units: int | None = None, renormalize: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(radius, **kwargs)
+        self.units = _checks.optional_whole_number("units", units)
+        self.renormalize = bool(renormalize)
+
+    def build(self, query_shape: Shape) -> None:
+        units = self.units or query_shape[-1]
+        self.hidden_dense = dense(self, "hidden", query_shape[-1], units, activation="tanh")
+        # Sixteen bits cannot tell neighbouring positions of a long source apart.
+        self.centre_dense = dense(self, "centre", units, 1, dtype="float32")
+
+    def centre(self, query: Tensor, steps: Tensor, lengths: Tensor) -> Tensor:
+        fraction = ops.sigmoid(self.centre_dense(self.hidden_dense(query)))
+        return ops.cast(lengths, "float32") * ops.squeeze(fraction, -1)
+
+    def weigh(self, scores: Tensor, view: View) -> Tensor:
+        deviations = (ops.cast(view.positions, "float32") - view.centre) / (self.radius / 2)
+        log_gaussian = -0.5 * ops.square(deviations)
+        if self.renormalize:
+            return masked_softmax(scores + log_gaussian, view.mask)
+        return masked_softmax(scores, view.mask) * ops.exp(log_gaussian)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "units": self.units, "renormalize": self.renormalize}
+
+
+@serializable
+class Hard(Window):
+    """All weight on one position (Xu et al. 2015, section 4.1): `(batch, target, source)`.
+
+    In training the position is sampled from `softmax(scores)`; otherwise it is the likeliest.
+
+    Args:
+        estimator: How the scores learn. `"straight_through"` gives them the softmax's gradient,
+            and works in any model. `"reinforce"` needs a reward: `models.Seq2Seq` supplies the
+            log-probability of the next token, with a learned baseline. In a model of your own,
+            build the loss from the `log_probability` and `entropy` of `return_attention_details`.
+        entropy_weight: Under `"reinforce"`, the bonus for keeping the choice uncertain.
+        seed: Makes the samples repeatable.
+    """
+
+    detail_names = ("entropy", "log_probability")
+
+    def __init__(
+        self,
+        estimator: str = "straight_through",
+        entropy_weight: float = 0.01,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.estimator = _checks.one_of("estimator", estimator, ("straight_through", "reinforce"))
+        self.entropy_weight = _checks.non_negative("entropy_weight", entropy_weight)
+        self.seed = seed
+        self.seed_generator = keras.random.SeedGenerator(seed)
+
+    def draw_noise(self, shape: tuple[Any, ...]) -> Tensor:
+        return gumbel_noise(shape, self.seed_generator)
+
+    def weigh(self, scores: Tensor, view: View) -> Tensor:
+        contest = exclude(scores if view.noise is None else scores + view.noise, view.mask)
+        winner = ops.expand_dims(ops.argmax(contest, axis=-1), -1)
+        chosen = ops.cast(ops.equal(ops.arange(ops.shape(scores)[-1]), winner), "float32")
+        if self.estimator == "reinforce":
+            return chosen
+        soft = masked_softmax(scores, view.mask)
+        return chosen + (soft - ops.stop_gradient(soft))
+
+    def details(self, scores: Tensor, weights: Tensor, view: View) -> dict[str, Tensor]:
+        logs = ops.where(view.mask, ops.log_softmax(exclude(scores, view.mask), axis=-1), 0.0)
+        return {
+            "entropy": -ops.sum(ops.exp(logs) * logs, axis=-1),
+            "log_probability": ops.sum(ops.stop_gradient(weights) * logs, axis=-1),
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "estimator": self.estimator,
+            "entropy_weight": self.entropy_weight,
+            "seed": self.seed,
+        }
+
+
+@serializable
+class Monotonic(Window):
+    """A scan that only moves forward through the source (Raffel et al. 2017, sections 2.2-2.3).
+
+    Position `s` stops the scan with probability `p_s = sigmoid(score_s + r)`, where `r` is learned.
+    Training adds noise inside the sigmoid, and takes the expected alignment
+
+        a_s = p_s Σ_{k ≤ s} previous a_k Π_{k ≤ l < s} (1 - p_l)
+
+    Otherwise all weight goes to the first position, at or after the last one chosen, that has
+    `p_s ≥ 0.5`. If there is none, that step has no weight. Weights are `(batch, target, source)`.
+
+    Args:
+        noise: Standard deviation of the noise, which pushes the probabilities towards 0 and 1.
+        initial_offset: `r` before training.
+        seed: Makes the noise repeatable.
+    """
+
+    has_state = True
+
+    def __init__(
+        self,
+        noise: float = 1.0,
+        initial_offset: float = -1.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.noise = _checks.non_negative("noise", noise)
+        self.initial_offset = _checks.finite("initial_offset", initial_offset)
+        self.seed = seed
+        self.seed_generator = keras.random.SeedGenerator(seed)
+
+    def build(self, query_shape: Shape) -> None:
+        initializer = keras.initializers.Constant(self.initial_offset)
+        self.offset = self.add_weight(
+            name="offset", shape=(), initializer=initializer, dtype="float32", autocast=False
+        )
+
+    def draw_noise(self, shape: tuple[Any, ...]) -> Tensor:
+        return keras.random.normal(shape, dtype="float32", seed=self.seed_generator) * self.noise
+
+    def _starts(self, view: View) -> Tensor:
+        """Where the scan begins. The first one begins at index 0, and passes over any padding."""
+        at_front = ops.equal(ops.arange(ops.shape(view.state)[-1]), 0)
+        return ops.where(ops.equal(view.steps, 0), ops.cast(at_front, "float32"), view.state)
+
+    def weigh(self, scores: Tensor, view: View) -> Tensor:
+        energies, starts = scores + self.offset, self._starts(view)
+        if view.noise is None:
+            stops = ops.logical_and(view.mask, energies >= 0)
+            stops = ops.cast(ops.logical_and(stops, ops.cumsum(starts, axis=-1) > 0), "float32")
+            return ops.where(ops.cumsum(stops, axis=-1) < 2, stops, 0.0)
+        energies = energies + view.noise
+        log_passes = ops.where(view.mask, ops.log_sigmoid(-energies), 0.0)
+        return ops.sigmoid(energies) * arrivals(starts, log_passes)
+
+    def next_state(self, state: Tensor, weights: Tensor, view: View) -> Tensor:
+        if view.noise is not None:
+            return weights
+        return ops.where(ops.sum(weights, axis=-1, keepdims=True) > 0, weights, self._starts(view))
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "noise": self.noise,
+            "initial_offset": self.initial_offset,
+            "seed": self.seed,
+        }
+
+
+_BY_NAME: dict[str, type[Window]] = {
+    "global": Global,
+    "local_m": LocalM,
+    "local_p": LocalP,
+    "hard": Hard,
+    "monotonic": Monotonic,
+}
