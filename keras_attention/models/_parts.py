@@ -1,0 +1,50 @@
+"""The parts that the ready-made models have in common."""
+
+from typing import Any
+
+import keras
+
+from keras_attention import _checks, _ids, scores, windows
+from keras_attention.errors import InputError
+from keras_attention.layers import Attention
+
+
+def embeddings(
+    source_vocab_size: int, target_vocab_size: int, width: int, share: bool
+) -> dict[str, Any]:
+    """The embedding arguments of `Seq2Seq`."""
+    sizes = {"source": source_vocab_size, "target": target_vocab_size}
+    for side, size in sizes.items():
+        _checks.whole_number(f"{side}_vocab_size", size, _ids.RESERVED)
+    _checks.whole_number("embedding_dim", width)
+    if share and source_vocab_size != target_vocab_size:
+        raise InputError(f"`share_embeddings` needs equal vocabulary sizes. Received: {sizes}")
+
+    def embedding(side: str, name: str) -> keras.layers.Embedding:
+        # Once scaled, the entries have variance 1; as an output matrix, so have the logits.
+        initializer = keras.initializers.RandomNormal(stddev=width**-0.5)
+        return keras.layers.Embedding(sizes[side], width, initializer, name=name)
+
+    target = embedding("target", "embedding" if share else "target_embedding")
+    source = target if share else embedding("source", "source_embedding")
+    return {"source_embedding": source, "target_embedding": target, "scale_embeddings": True}
+
+
+def resolve_window(window: str | windows.Window, radius: int | None) -> str | windows.Window:
+    """`window`, with `radius` applied to a local one that was given by name."""
+    if radius is None:
+        return window
+    if window not in ("local_m", "local_p"):
+        raise InputError(
+            f'`radius` goes with window="local_m" or "local_p". Received: window={window!r}'
+        )
+    return windows._BY_NAME[window](radius=radius, name="window")
+
+
+def attention(
+    score: str | scores.Score,
+    window: str | windows.Window,
+    radius: int | None,
+    num_heads: int | None,
+) -> Attention:
+    return Attention(score, resolve_window(window, radius), num_heads, name="attention")

@@ -1,0 +1,114 @@
+"""The recurrent translators of Cho, Bahdanau and Luong."""
+
+from keras_attention import scores, windows
+from keras_attention.layers import BahdanauCell, ChoCell, Decoder, LuongCell, RecurrentEncoder
+from keras_attention.layers._cells import Cell
+from keras_attention.models import _parts
+from keras_attention.models._seq2seq import Seq2Seq
+
+
+def luong(
+    source_vocab_size: int,
+    target_vocab_size: int,
+    *,
+    units: int = 256,
+    score: str | scores.Score = "general",
+    window: str | windows.Window = "global",
+    radius: int | None = None,
+    num_heads: int | None = None,
+    input_feeding: bool = True,
+    rnn: str = "lstm",
+    num_layers: int = 1,
+    bidirectional: bool = True,
+    dropout: float = 0.3,
+    embedding_dim: int | None = None,
+    tie_embeddings: bool = False,
+    share_embeddings: bool = False,
+    name: str = "luong",
+) -> Seq2Seq:
+    """The translator of Luong et al. 2015, on a `layers.LuongCell`.
+
+    Args:
+        source_vocab_size, target_vocab_size: Counting the four reserved ids.
+        units: The width of the encoder's and the decoder's outputs.
+        score, window, num_heads: As for `layers.Attention`.
+        radius: That of a local window given by name. Defaults to 10.
+        input_feeding: As for `layers.LuongCell`.
+        rnn, num_layers, dropout: For both the encoder and the decoder.
+        bidirectional: Whether the encoder reads both ways. The paper's reads one way.
+        embedding_dim: Defaults to `units`.
+        tie_embeddings: Use the target embedding as the output matrix.
+        share_embeddings: Use one embedding for both sides, which needs a joint vocabulary.
+        name: The model's name.
+    """
+    attention = _parts.attention(score, window, radius, num_heads)
+    cell = LuongCell(units, attention, input_feeding, rnn, num_layers, dropout, name="cell")
+    sizes = (source_vocab_size, target_vocab_size, embedding_dim)
+    return _assemble(cell, bidirectional, *sizes, tie_embeddings, share_embeddings, name)
+
+
+def bahdanau(
+    source_vocab_size: int,
+    target_vocab_size: int,
+    *,
+    units: int = 256,
+    score: str | scores.Score = "additive",
+    window: str | windows.Window = "global",
+    radius: int | None = None,
+    num_heads: int | None = None,
+    rnn: str = "gru",
+    num_layers: int = 1,
+    bidirectional: bool = True,
+    dropout: float = 0.3,
+    embedding_dim: int | None = None,
+    tie_embeddings: bool = False,
+    share_embeddings: bool = False,
+    name: str = "bahdanau",
+) -> Seq2Seq:
+    """The translator of Bahdanau et al. 2015, on a `layers.BahdanauCell`. See `luong`."""
+    attention = _parts.attention(score, window, radius, num_heads)
+    cell = BahdanauCell(units, attention, rnn, num_layers, dropout, name="cell")
+    sizes = (source_vocab_size, target_vocab_size, embedding_dim)
+    return _assemble(cell, bidirectional, *sizes, tie_embeddings, share_embeddings, name)
+
+
+def cho(
+    source_vocab_size: int,
+    target_vocab_size: int,
+    *,
+    units: int = 256,
+    rnn: str = "gru",
+    num_layers: int = 1,
+    bidirectional: bool = True,
+    dropout: float = 0.3,
+    embedding_dim: int | None = None,
+    tie_embeddings: bool = False,
+    share_embeddings: bool = False,
+    name: str = "cho",
+) -> Seq2Seq:
+    """The translator without attention of Cho et al. 2014, on a `layers.ChoCell`. See `luong`."""
+    cell = ChoCell(units, rnn, num_layers, dropout, name="cell")
+    sizes = (source_vocab_size, target_vocab_size, embedding_dim)
+    return _assemble(cell, bidirectional, *sizes, tie_embeddings, share_embeddings, name)
+
+
+def _assemble(
+    cell: Cell,
+    bidirectional: bool,
+    source_vocab_size: int,
+    target_vocab_size: int,
+    embedding_dim: int | None,
+    tie_embeddings: bool,
+    share_embeddings: bool,
+    name: str,
+) -> Seq2Seq:
+    width = cell.units if embedding_dim is None else embedding_dim
+    return Seq2Seq(
+        encoder=RecurrentEncoder(
+            cell.units, cell.rnn, cell.num_layers, bidirectional, cell.dropout, name="encoder"
+        ),
+        decoder=Decoder(cell, name="decoder"),
+        **_parts.embeddings(source_vocab_size, target_vocab_size, width, share_embeddings),
+        tie_embeddings=tie_embeddings,
+        name=name,
+    )

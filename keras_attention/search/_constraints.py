@@ -1,0 +1,40 @@
+"""Rules on which token may come next, and penalties on whole hypotheses."""
+
+from keras import ops
+
+from keras_attention import _ids
+from keras_attention._tensors import MINUS_INFINITY, Tensor
+
+_LEAST_COVERAGE = 1e-6  # local and hard windows leave positions at exactly 0
+
+
+def ban_reserved(log_probabilities: Tensor, may_end: Tensor) -> Tensor:
+    """Rule out padding, the start id and, unless `may_end`, the end id."""
+    token = ops.arange(log_probabilities.shape[1])
+    never = ops.logical_or(ops.equal(token, _ids.PADDING), ops.equal(token, _ids.START))
+    not_yet = ops.logical_and(ops.equal(token, _ids.END), ops.logical_not(may_end))
+    penalty = ops.where(ops.logical_or(never, not_yet), MINUS_INFINITY, 0.0)
+    return log_probabilities + ops.cast(penalty, "float32")
+
+
+def ban_repeats(log_probabilities: Tensor, ids: Tensor, written: Tensor, size: int) -> Tensor:
+    """Rule out each token that would complete a run of `size` already in `ids[:, :written]`."""
+    rows, longest = ops.shape(ids)
+    ends = ops.arange(longest, dtype="int32")
+    repeats = ops.expand_dims(ops.logical_and(ends >= size - 1, ends < written), 0)
+    for back in range(1, size):
+        earlier = ops.take(ids, ops.maximum(ends - back, 0), axis=1)
+        recent = ops.take(ids, ops.maximum(written - back, 0), axis=1)
+        repeats = ops.logical_and(repeats, ops.equal(earlier, ops.expand_dims(recent, 1)))
+    banned = ops.where(repeats, ids, _ids.PADDING)
+    row = ops.broadcast_to(ops.expand_dims(ops.arange(rows, dtype="int32"), 1), (rows, longest))
+    places = ops.reshape(ops.stack([row, banned], axis=-1), (-1, 2))
+    return ops.scatter_update(
+        log_probabilities, places, ops.zeros((rows * longest,), "float32") + MINUS_INFINITY
+    )
+
+
+def coverage_term(coverage: Tensor, source_mask: Tensor) -> Tensor:
+    """`Σ_s log(min(coverage_s, 1))` over the real positions."""
+    logs = ops.log(ops.clip(coverage, _LEAST_COVERAGE, 1.0))
+    return ops.sum(ops.where(source_mask, logs, 0.0), axis=1)

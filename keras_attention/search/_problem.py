@@ -1,0 +1,39 @@
+"""What a search is given."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from keras import ops, tree
+
+from keras_attention._tensors import Nest, Tensor, merge_leading
+
+
+class Problem(NamedTuple):
+    """A batch of sentences to decode, as functions over nests that the search never looks into.
+
+    A row is one beam of one sentence, and a sentence's beams are adjacent. Axis 0 of each tensor
+    is shared out evenly and in order: among the sentences in `context`, among the rows in a state.
+
+    Attributes:
+        context: What a sentence's beams share, such as the memory. It is never tiled.
+        start: `start(beams)` gives the first state.
+        step: `step(ids, state, context, index)`, with the previous ids `(rows,)`, gives logits
+            `(rows, vocabulary)`, weights `(rows, source)` or None, and the next state.
+        source_mask: `(sentences, source)`.
+    """
+
+    context: Nest
+    start: Callable[[int], Nest]
+    step: Callable[[Tensor, Nest, Nest, Tensor], tuple[Tensor, Tensor | None, Nest]]
+    source_mask: Tensor
+
+
+def take_shares(nest: Nest, chosen: Tensor, count: Tensor) -> Nest:
+    """Divide axis 0 of each tensor into `count` equal shares, and keep those that are `chosen`."""
+
+    def take(tensor: Tensor) -> Tensor:
+        size, *rest = ops.shape(tensor)
+        shares = ops.reshape(tensor, (count, size // count, *rest))
+        return merge_leading(ops.take(shares, chosen, axis=0))
+
+    return tree.map_structure(take, nest)
