@@ -1,12 +1,12 @@
 """A client for TF Serving and for `keras-attention serve`. It imports no TensorFlow."""
 
+from keras_attention.errors import TruncationWarning
 from keras_attention.serving._client import Client
 from keras_attention.serving._errors import (
     DeadlineExceededError,
     InvalidRequestError,
     ModelNotFoundError,
     ServingError,
-    TruncationWarning,
     UnavailableError,
 )
 from keras_attention.serving._replies import ModelMetadata, Signature, TensorSpec, VersionStatus

@@ -16,7 +16,7 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_attention.errors import InputError
+from keras_attention.errors import InputError, TruncationWarning
 from keras_attention.serving import _messages, _tensor_proto
 from keras_attention.serving._casting import cast
 from keras_attention.serving._errors import (
@@ -24,7 +24,6 @@ from keras_attention.serving._errors import (
     InvalidRequestError,
     ModelNotFoundError,
     ServingError,
-    TruncationWarning,
     UnavailableError,
     error_for,
 )

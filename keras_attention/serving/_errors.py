@@ -40,10 +40,6 @@ class DeadlineExceededError(ServingError):
     code = StatusCode.DEADLINE_EXCEEDED
 
 
-class TruncationWarning(UserWarning):
-    """A text was too long for the model, so part of it was not translated."""
-
-
 _TYPES: dict[StatusCode, type[ServingError]] = {
     StatusCode.INVALID_ARGUMENT: InvalidRequestError,
     StatusCode.FAILED_PRECONDITION: InvalidRequestError,  # what an unknown signature gets

@@ -1,0 +1,83 @@
+"""A server built on the official stubs and TensorFlow's tensor encoding, with none of our code."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import tensorflow as tf
+from tensorflow_serving.apis import (
+    get_model_metadata_pb2,
+    get_model_status_pb2,
+    model_service_pb2_grpc,
+    predict_pb2,
+    prediction_service_pb2_grpc,
+)
+
+
+class FakeServer(
+    prediction_service_pb2_grpc.PredictionServiceServicer,
+    model_service_pb2_grpc.ModelServiceServicer,
+):
+    """Translates `text` to upper case and echoes other inputs. Calls use up `faults` first."""
+
+    def __init__(self):
+        self.requests, self.faults = [], []
+        self.types = {"x": "DT_FLOAT", "ids": "DT_INT32", "words": "DT_STRING"}
+
+    @contextlib.contextmanager
+    def running(self, credentials=None):
+        server = grpc.server(ThreadPoolExecutor(2))
+        prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(self, server)
+        model_service_pb2_grpc.add_ModelServiceServicer_to_server(self, server)
+        if credentials:
+            port = server.add_secure_port("127.0.0.1:0", credentials)
+        else:
+            port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        self.address = f"127.0.0.1:{port}"
+        try:
+            yield self
+        finally:
+            server.stop(0).wait()
+
+    def _receive(self, request, context):
+        self.requests.append(request)
+        self.headers = dict(context.invocation_metadata())
+        self.time_remaining = context.time_remaining()
+        if self.faults:
+            context.abort(grpc.StatusCode[self.faults.pop(0)], "a planned fault")
+
+    def Predict(self, request, context):
+        self._receive(request, context)
+        arrays = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+        if "text" in arrays:
+            arrays = {
+                "translation": [text.decode().upper() for text in arrays["text"]],
+                "score": np.zeros(len(arrays["text"]), "float32"),
+                "truncated": [len(text) > 10 for text in arrays["text"]],
+            }
+        outputs = {name: tf.make_tensor_proto(array) for name, array in arrays.items()}
+        return predict_pb2.PredictResponse(outputs=outputs)
+
+    def GetModelMetadata(self, request, context):
+        self._receive(request, context)
+        shape = {"dim": [{"size": -1}, {"size": 2}]}
+        signature = {
+            "inputs": {name: {"dtype": t, "tensor_shape": shape} for name, t in self.types.items()},
+            "outputs": {"x": {"dtype": "DT_BFLOAT16", "tensor_shape": {"unknown_rank": True}}},
+        }
+        names = ["serving_default", "other", "__saved_model_init_op"]
+        reply = get_model_metadata_pb2.GetModelMetadataResponse()
+        reply.model_spec.version.value = 7
+        reply.metadata["signature_def"].Pack(
+            get_model_metadata_pb2.SignatureDefMap(signature_def=dict.fromkeys(names, signature))
+        )
+        return reply
+
+    def GetModelStatus(self, request, context):
+        self._receive(request, context)
+        broken = {"version": 8, "state": "END", "status": {"error_message": "no variables"}}
+        return get_model_status_pb2.GetModelStatusResponse(
+            model_version_status=[broken, {"version": 7, "state": "AVAILABLE"}]
+        )

@@ -1,0 +1,195 @@
+"""The server as the official stubs see it."""
+
+import json
+from queue import SimpleQueue
+
+import grpc
+import pytest
+import tensorflow as tf
+from google.protobuf import json_format, message_factory
+from tensorflow_serving.apis import model_service_pb2, prediction_service_pb2
+from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
+
+from keras_attention.errors import InputError
+from keras_attention.serving._config import ModelConfig, ServerConfig
+from keras_attention.serving._server import serve, serve_in_background
+from keras_attention.serving._service import Service
+from keras_attention.serving._versions import every, latest
+from tests.serving.models import predict_request
+from tests.support.native import run_native
+from tests.support.shared import shared_path
+
+SERVICES = {
+    **model_service_pb2.DESCRIPTOR.services_by_name,
+    **prediction_service_pb2.DESCRIPTOR.services_by_name,
+}
+
+
+def call(channel, rpc, message):
+    """The name of the status code, and the reply as a dict."""
+    service, name = rpc.split("/")
+    method = SERVICES[service].methods_by_name[name]
+    request = json_format.ParseDict(message, message_factory.GetMessageClass(method.input_type)())
+    try:
+        raw = channel.unary_unary(f"/tensorflow.serving.{rpc}")(request.SerializeToString())
+    except grpc.RpcError as error:
+        return error.code().name, None
+    reply = message_factory.GetMessageClass(method.output_type).FromString(raw)
+    return "OK", json_format.MessageToDict(reply, preserving_proto_field_name=True)
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], part[key]) for key in part)
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(contains, whole, part))
+    return whole == part
+
+
+def test_the_cases_taken_from_tf_serving():
+    root = shared_path("tf-serving/models")
+    suite = json.loads((root / "cases.json").read_text())
+    policies = {"all": every(), None: latest()}
+    models = [
+        ModelConfig(name, root / m["path"], policies[m.get("policy")], m.get("labels", {}))
+        for name, m in suite["models"].items()
+    ]
+    cases = [case for case in suite["cases"] if case["protocol"] == "grpc"]
+    assert cases
+    with serve(ServerConfig(models, port=0)) as address, grpc.insecure_channel(address) as channel:
+        for case in cases:
+            code, reply = call(channel, **case["request"])
+            expect = case["expect"]
+            assert code == expect["code"], case["id"]
+            if "message" in expect:
+                assert reply == expect["message"], case["id"]
+            assert contains(reply, expect.get("message_subset", {})), case["id"]
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory, publish):
+    return publish(tmp_path_factory.mktemp("base") / "1", 2).parent
+
+
+@pytest.fixture(scope="module")
+def address(base):
+    with serve_in_background("m", base) as address:
+        yield address
+
+
+@pytest.fixture
+def channel(address):
+    with grpc.insecure_channel(address) as channel:
+        yield channel
+
+
+@pytest.fixture
+def predict(channel):
+    return PredictionServiceStub(channel).Predict
+
+
+def failure(function, *arguments, **options):
+    with pytest.raises(grpc.RpcError) as caught:
+        function(*arguments, **options)
+    return caught.value.code().name, caught.value.details()
+
+
+def test_shapes_are_treated_as_the_native_session_treats_them(base, predict):
+    values = [3.0, [], [[1.0, 2.0], [3.0, 4.0]]]
+    native = run_native([(base / "1", {"x": x}, "serving_default") for x in values])
+    for x, expected in zip(values, native, strict=True):
+        outputs = predict(predict_request(x=x)).outputs
+        assert {name: tf.make_ndarray(outputs[name]).tolist() for name in outputs} == expected
+
+
+def test_the_output_filter_selects_and_refuses_repeats(predict):
+    request = predict_request(x=[1.0, 2.0])
+    request.output_filter.append("total")
+    assert {name: t.float_val for name, t in predict(request).outputs.items()} == {"total": [3]}
+    request.output_filter.append("total")
+    assert failure(predict, request)[0] == "INVALID_ARGUMENT"
+
+
+def test_a_scalar_string_keeps_its_bytes(predict):
+    reply = predict(predict_request("parse", text=[b"1", b"2\0"]))
+    assert reply.outputs["joined"].string_val == [b"12\0"]
+
+
+@pytest.mark.parametrize(
+    ("rpc", "spec", "code"),
+    [
+        ("PredictionService/Predict", {"name": "no", "version_label": "x"}, "INVALID_ARGUMENT"),
+        ("PredictionService/Predict", {"name": "m", "version": 0}, "NOT_FOUND"),
+        (
+            "PredictionService/Predict",
+            {"name": "m", "signature_name": "__saved_model_init_op"},
+            "FAILED_PRECONDITION",
+        ),
+        ("ModelService/GetModelStatus", {"name": "m", "version_label": "ignored"}, "OK"),
+        ("ModelService/GetModelStatus", {"name": "m", "version": 2}, "NOT_FOUND"),
+        ("ModelService/GetModelStatus", {"name": "no"}, "NOT_FOUND"),
+        ("ModelService/GetModelStatus", None, "INVALID_ARGUMENT"),
+        ("ModelService/HandleReloadConfigRequest", None, "UNIMPLEMENTED"),
+        ("PredictionService/Classify", None, "UNIMPLEMENTED"),
+        ("PredictionService/Regress", None, "UNIMPLEMENTED"),
+        ("PredictionService/MultiInference", None, "UNIMPLEMENTED"),
+    ],
+)
+def test_status_codes(channel, rpc, spec, code):
+    assert call(channel, rpc, {"model_spec": spec} if spec else {})[0] == code
+
+
+@pytest.mark.parametrize(
+    ("shape", "value", "complaint"),
+    [
+        ([1025], b"1", "1025 rows"),
+        ([1, 2**40], b"1", "unpack to"),
+        ([1000], b"1" * 20_000, "unpack to"),
+        ([-1], b"1", "fully known"),
+        ([1] * 33, b"1", "dimensions"),
+        ([0, 2**62, 2**62], b"1", "do not fit"),
+    ],
+    ids=["rows", "elements", "repeated string", "unknown", "rank", "overflow"],
+)
+def test_a_short_message_cannot_claim_much_memory(predict, shape, value, complaint):
+    request = predict_request("parse", text=value)
+    for size in shape:
+        request.inputs["text"].tensor_shape.dim.add(size=size)
+    code, details = failure(predict, request)
+    assert code == "INVALID_ARGUMENT"
+    assert complaint in details
+
+
+def test_a_failing_op_gives_its_code_and_a_bounded_text(predict):
+    code, details = failure(predict, predict_request("parse", text=["é" * 50_000]))
+    assert code == "INVALID_ARGUMENT"
+    assert details.startswith("StringToNumberOp")
+    assert len(details.encode()) < 1100
+
+
+def test_the_callers_deadline_stops_the_graph(predict, monkeypatch):
+    outcomes, original = SimpleQueue(), Service.predict
+
+    def watched(*arguments):
+        try:
+            return original(*arguments)
+        except Exception as error:
+            outcomes.put(error.code.name)
+            raise
+
+    monkeypatch.setattr(Service, "predict", watched)
+    assert failure(predict, predict_request("spin", x=[1.0]), timeout=1)[0] == "DEADLINE_EXCEEDED"
+    assert outcomes.get(timeout=60) == "DEADLINE_EXCEEDED"
+
+
+def test_a_bug_is_logged_without_the_request(predict, monkeypatch, caplog):
+    monkeypatch.setattr(Service, "predict", lambda self, request, timeout: int(str(request)))
+    assert failure(predict, predict_request("private"))[0] == "INTERNAL"
+    assert "ValueError" in caplog.text
+    assert "private" not in caplog.text
+
+
+def test_a_port_in_use_is_an_error(base, address):
+    config = ServerConfig([ModelConfig("m", base)], port=int(address.rpartition(":")[2]))
+    with pytest.raises(InputError, match=f"cannot listen on {address}"), serve(config):
+        pass

@@ -1,0 +1,183 @@
+"""Loading, swapping and refusing versions."""
+
+import contextlib
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from keras_attention.errors import InputError
+from keras_attention.serving import Client, ModelNotFoundError, ServingError
+from keras_attention.serving._config import ModelConfig, ServerConfig
+from keras_attention.serving._registry import ServedModel
+from keras_attention.serving._saved_model import latest_version
+from keras_attention.serving._server import serve, serve_in_background
+from keras_attention.serving._service import Service
+from keras_attention.serving._versions import every, latest, specific
+from keras_attention.serving._warmup import load_warm
+from tests.serving.models import predict_request, write_warmup
+
+ONE = {"x": np.ones(1, "float32")}
+
+
+@pytest.fixture
+def served(tmp_path, publish):
+    publish(tmp_path / "base" / "1", 2)
+    served = ServedModel(ModelConfig("m", tmp_path / "base"), load_warm)
+    served.start()
+    yield served
+    served.close()
+
+
+def answer(served):
+    with served.use() as (version, model):
+        return version, model.run(ONE)["y"].item()
+
+
+def states(served):
+    return {status.version: status.state.name for status in served.statuses()}
+
+
+def test_versions_are_numbered_directories(tmp_path):
+    assert latest_version(tmp_path) is None
+    assert latest_version(tmp_path / "absent") is None
+    for name in ["9", "0010", "11.tmp", "١٢", str(2**63)]:
+        (tmp_path / name).mkdir()
+    (tmp_path / "13").touch()
+    assert latest_version(tmp_path) == tmp_path / "0010"
+
+
+@pytest.mark.parametrize(
+    ("policy", "wanted"),
+    [(latest(), {10}), (latest(2), {9, 10}), (every(), {1, 9, 10}), (specific(1, 5), {1})],
+)
+def test_policies(policy, wanted):
+    assert set(policy([9, 10, 1])) == wanted
+
+
+def test_a_retired_version_lasts_as_long_as_its_requests(served, publish):
+    with served.use() as (_, old):
+        publish(served.config.base_path / "2", 3)
+        served.refresh()
+        assert answer(served) == (2, 3)
+        assert states(served) == {2: "AVAILABLE", 1: "UNLOADING"}
+        assert old.run(ONE)["y"] == 2
+    served.refresh()
+    assert states(served) == {2: "AVAILABLE", 1: "END"}
+    with pytest.raises(RuntimeError, match="closed"):
+        old.run(ONE)
+
+
+def test_removing_the_newest_version_rolls_back(served, publish):
+    newest = publish(served.config.base_path / "2", 3)
+    served.refresh()
+    shutil.rmtree(newest)
+    served.refresh()
+    assert answer(served) == (1, 2)
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-9])
+
+
+DAMAGE = {
+    "no graph": lambda d: (d / "saved_model.pb").unlink(),
+    "half a graph": lambda d: cut(d / "saved_model.pb"),
+    "no variables": lambda d: shutil.rmtree(d / "variables"),
+    "half the variables": lambda d: next(d.glob("variables/*.data-*")).write_bytes(b""),
+    "half a warm-up": lambda d: cut(write_warmup(d, [predict_request(x=[1.0])])),
+    "failing warm-up": lambda d: write_warmup(d, [predict_request("parse", text=["one"])]),
+    "long warm-up": lambda d: write_warmup(d, [predict_request(x=[1.0])] * 1001),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_broken_version_waits_until_it_is_repaired(served, publish, caplog, damage):
+    directory = publish(served.config.base_path / "2", 3)
+    damage(directory)
+    served.refresh()
+    served.refresh()
+    assert answer(served) == (1, 2)
+    assert states(served) == {2: "END", 1: "AVAILABLE"}
+    assert str(directory) in served.statuses()[0].error
+    assert caplog.text.count("version 2 is not served") == 1
+
+    shutil.rmtree(directory)
+    write_warmup(publish(directory, 3), [predict_request(x=[1.0])])
+    served.refresh()
+    assert answer(served) == (2, 3)
+
+
+def test_a_lost_base_path_changes_nothing_but_an_emptied_one_unloads(served):
+    shutil.rmtree(served.config.base_path)
+    served.refresh()
+    assert answer(served) == (1, 2)
+    served.config.base_path.mkdir()
+    served.refresh()
+    with pytest.raises(ModelNotFoundError):
+        answer(served)
+
+
+@pytest.mark.parametrize(
+    ("path", "complaint"),
+    [
+        ("absent", "is not a directory"),
+        ("broken/1", "holds no version"),
+        ("broken", "cannot load the SavedModel"),
+        ("good/1", "is one SavedModel"),
+    ],
+)
+def test_nothing_to_serve_is_one_line(tmp_path, publish, path, complaint):
+    (tmp_path / "broken" / "1").mkdir(parents=True)
+    publish(tmp_path / "good" / "1", 2)
+    with (
+        pytest.raises(InputError, match=complaint) as caught,
+        serve_in_background("m", tmp_path / path),
+    ):
+        pass
+    assert "\n" not in str(caught.value)
+
+
+def test_no_request_fails_during_a_swap(tmp_path, publish):
+    publish(tmp_path / "1", 2)
+    config = ServerConfig([ModelConfig("m", tmp_path)], port=0, poll_seconds=0.01)
+    with serve(config) as address, Client(address, "m", retries=0) as client:
+        asking = threading.Barrier(4, timeout=60)
+
+        def ask_until_the_old_version_ends():
+            answers = [client.predict(ONE)["y"].item()]
+            asking.wait()
+            while client.status()[-1].state != "END" and len(answers) < 20_000:
+                answers.append(client.predict(ONE)["y"].item())
+            return [*answers, client.predict(ONE)["y"].item()]
+
+        with ThreadPoolExecutor(3) as pool:
+            futures = [pool.submit(ask_until_the_old_version_ends) for _ in range(3)]
+            asking.wait()
+            publish(tmp_path / "2", 3)
+    for future in futures:
+        assert set(future.result()) == {2, 3}
+        assert future.result() == sorted(future.result())
+
+
+def test_stopping_finishes_the_requests_under_way(tmp_path, publish, monkeypatch):
+    publish(tmp_path / "1", 2)
+    arrived, original = threading.Event(), Service.predict
+
+    def held_until_the_server_refuses_calls(*arguments):
+        arrived.set()
+        with contextlib.suppress(ServingError):
+            while True:
+                client.status()
+        return original(*arguments)
+
+    monkeypatch.setattr(Service, "predict", held_until_the_server_refuses_calls)
+    with ThreadPoolExecutor(1) as pool:
+        with serve_in_background("m", tmp_path) as address:
+            client = Client(address, "m", retries=0)
+            reply = pool.submit(client.predict, ONE)
+            assert arrived.wait(60)
+        with client:
+            assert reply.result()["y"] == 2
