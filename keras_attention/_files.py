@@ -1,0 +1,38 @@
+"""Writing files so that a kill or a full disk leaves the previous version whole."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+SCRATCH_PREFIX = ".writing-"
+
+
+@contextlib.contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A path with the name of `path`, in a hidden directory on its file system that is removed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    directory = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=path.parent))
+    try:
+        yield directory / path.name
+    finally:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Make a file, or every file under a directory, survive a power cut."""
+    for file in [path, *path.rglob("*")]:
+        if file.is_file():
+            with file.open("rb+") as stream:
+                os.fsync(stream.fileno())
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` in one step if the block succeeds."""
+    with scratch_beside(path) as draft:
+        yield draft
+        flush_to_disk(draft)
+        draft.replace(path)

@@ -1,0 +1,3 @@
+"""The names of the files in a run directory."""
+
+MODEL = "model.keras"

@@ -1,0 +1,1 @@
+"""Corpus readers and the tokenizer. Private: reach them through `Translator` and the commands."""
