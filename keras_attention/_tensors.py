@@ -1,9 +1,11 @@
 """Masking, gathering and layer-building steps that every mechanism shares."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 from keras import ops
 
 Tensor: TypeAlias = Any
@@ -19,10 +21,37 @@ _EXCLUDED = -1e30  # finite, so that a row with nothing left gives no NaN
 serializable = keras.saving.register_keras_serializable(package="keras_attention")
 
 
+class Dense(keras.layers.Dense):
+    """A `Dense` that saves how it was quantized beside its weights.
+
+    Keras keeps that in a layer's config, but a sublayer made in `build` has none in the file, so a
+    quantized model would save and then fail to load.
+    """
+
+    def quantize(self, mode: str | None = None, type_check: bool = True, **options: Any) -> None:
+        super().quantize(mode, type_check=False, **options)
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        if self.quantization_mode:
+            options = {"mode": self.quantization_mode}
+            if config := self.get_config().get("quantization_config"):
+                options["config"] = config
+            store["quantization"] = np.frombuffer(json.dumps(options).encode(), "uint8")
+
+    def load_own_variables(self, store: Any) -> None:
+        entries = {key: store[key] for key in store.keys()}  # noqa: SIM118 (not iterable)
+        saved = entries.pop("quantization", None)
+        if saved is not None and not self.quantization_mode:
+            options = json.loads(np.asarray(saved).tobytes())
+            self.quantize(**deserialize_parts(options, "config"))
+        super().load_own_variables(entries)
+
+
 def dense(owner: keras.Layer, name: str, inputs: int, units: int, **options: Any) -> keras.Layer:
     """A built `Dense` sublayer with its owner's precision, and by default no bias."""
     options = {"use_bias": False, "dtype": owner.dtype_policy, **options}
-    layer = keras.layers.Dense(units, name=name, **options)
+    layer = Dense(units, name=name, **options)
     layer.build((None, inputs))
     return layer
 
