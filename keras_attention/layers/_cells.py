@@ -49,7 +49,10 @@ class Cell(Recurrent):
     by step. Inside `step`, a row is one beam of one sentence, and a sentence's beams are adjacent.
     """
 
-    attention: Attention | None = None
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Not a class attribute: on PyTorch, that would hide a sublayer of the same name.
+        self.attention: Attention | None = None
 
     def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
         self.stack = self._stack("rnn", inputs_shape[-1], self.units)
