@@ -1,7 +1,6 @@
 """A model and its tokenizer: text in, text out, in one `.keras` file."""
 
 import functools
-import itertools
 import os
 import warnings
 from collections.abc import Iterable
@@ -169,8 +168,7 @@ class Translator(keras.Model):
         ids, truncated = self.tokenizer.encode(target_text, self.max_length)
         labels = _with_end(ids)
         real = tf.not_equal(labels, _ids.PADDING)
-        previous = tf.pad(labels[:, :-1], [[0, 0], [1, 0]], constant_values=_ids.START)
-        previous = tf.where(real, previous, _ids.PADDING)
+        previous = _previous_ids(labels)
         aligned = self.model.decoder.attention is not None
         decoded = self.model._decode(source, previous, False, return_attention_scores=aligned)
         states, *weights = decoded if aligned else [decoded]
@@ -220,10 +218,16 @@ def _with_end(ids: tf.RaggedTensor) -> Tensor:
     return padded + _ids.END * tf.one_hot(ids.row_lengths(), tf.shape(padded)[1], dtype=tf.int32)
 
 
+def _previous_ids(labels: Tensor) -> Tensor:
+    """What the decoder reads to predict `labels`: the start id, then all but their last."""
+    previous = tf.pad(labels[:, :-1], [[0, 0], [1, 0]], constant_values=_ids.START)
+    return tf.where(tf.equal(labels, _ids.PADDING), _ids.PADDING, previous)
+
+
 def _as_texts(texts: Iterable[str]) -> list[str]:
     if isinstance(texts, str | bytes):
         raise InputError("`texts` must be a list of strings. For one text, pass `[text]`.")
     texts = list(texts)
-    for text in itertools.filterfalse(lambda text: isinstance(text, str), texts):
-        raise InputError(f"`texts` must hold only strings. Received: {text!r}")
+    if others := [text for text in texts if not isinstance(text, str)]:
+        raise InputError(f"`texts` must hold only strings. Received: {others[0]!r}")
     return texts

@@ -28,6 +28,9 @@ class Corpus:
 
     paths: tuple[Path, ...]
 
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.paths))
+
     def __iter__(self) -> Iterator[Pair]:
         both = itertools.zip_longest(*map(read_lines, self.paths))
         for number, (source, target) in enumerate(both, 1):

@@ -51,6 +51,10 @@ def learn(lines: Iterable[str], size: int, seed: int) -> bytes:
     return model.getvalue()
 
 
+def size_of(model: bytes) -> int:
+    return len(sentencepiece.SentencePieceProcessor(model_proto=model))
+
+
 def _sample(lines: Iterable[str], seed: int) -> list[str]:
     """A uniform sample of bounded size, in one pass."""
     generator = random.Random(seed)

@@ -1,0 +1,149 @@
+"""One face for every kind of MODEL argument: a run, a file, an export or a server."""
+
+import argparse
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from keras_attention import _run_layout
+from keras_attention.cli._startup import load_tensorflow
+from keras_attention.errors import InputError
+from keras_attention.text._batching import batches_by_length
+
+if TYPE_CHECKING:
+    from keras_attention.search import Beam
+
+DEFAULT_BEAM = 5
+_SCHEME = "grpc://"
+_SERVER_SECONDS = 600  # a batch of the longest texts is slow on a small machine
+
+Row = dict[str, Any]
+"""One text's share of each output of a signature, as NumPy values with strings in bytes."""
+Predict = Callable[[str, Mapping[str, Sequence[str]]], Mapping[str, Any]]
+
+
+class Model:
+    """Answers the signatures of a translator's export."""
+
+    def __init__(self, predict: Predict) -> None:
+        self._predict = predict
+
+    def ask(self, signature: str, **inputs: Sequence[str]) -> list[Row]:
+        """One row for each text, in order, from batches of similar length."""
+        joined = list(map("".join, zip(*inputs.values(), strict=True)))
+        rows: list[Row] = [{} for _ in joined]
+        for batch in batches_by_length(joined):
+            part = {name: [texts[at] for at in batch] for name, texts in inputs.items()}
+            for name, values in self._predict(signature, part).items():
+                for at, value in zip(batch, values, strict=True):
+                    rows[at][name] = value
+        return rows
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a run directory, a .keras file, an export, or grpc://HOST:PORT/NAME",
+    )
+
+
+def add_beam(parser: argparse.ArgumentParser) -> None:
+    text = f"the beam's width; 1 is greedy search (default: {DEFAULT_BEAM})"
+    parser.add_argument("--beam", type=at_least_one, metavar="K", help=text)
+
+
+def at_least_one(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def beam_search(beam: int | None, n_best: int) -> "Beam":
+    """Loads TensorFlow. Without a width, the beam is wide enough for `n_best`."""
+    if beam is not None and beam < n_best:
+        raise InputError(f"--n-best {n_best} needs a --beam of at least {n_best}.")
+    load_tensorflow()
+    from keras_attention.search import Beam
+
+    return Beam(beam or max(DEFAULT_BEAM, n_best), n_best=n_best)
+
+
+@contextlib.contextmanager
+def open_model(name: str, beam: int | None = None, n_best: int = 1) -> Iterator[Model]:
+    path = Path(name)
+    if name.startswith(_SCHEME):
+        opened = _server(name)
+    elif not path.exists():
+        raise InputError(
+            f"{name} does not exist. A model is a run directory, a .keras file, an export, or "
+            f"{_SCHEME}HOST:PORT/NAME."
+        )
+    elif version := _export_version(path):
+        opened = _export(version)
+    else:
+        yield Model(_translator(path, beam, n_best))
+        return
+    if beam is not None:
+        raise InputError(
+            f"--beam cannot apply to {name}: an export's search is fixed. Use the run directory, "
+            "or export again with --beam."
+        )
+    with opened as predict:
+        yield Model(predict)
+
+
+def _export_version(path: Path) -> Path | None:
+    from keras_attention.serving._versions import find_versions
+
+    if not path.is_dir() or (path / _run_layout.MODEL).exists():
+        return None
+    if (path / "saved_model.pb").exists():
+        return path
+    versions = find_versions(path)
+    return versions[max(versions)] if versions else None
+
+
+def _translator(path: Path, beam: int | None, n_best: int) -> Predict:
+    search = beam_search(beam, n_best)
+    from keras_attention.translation import Translator
+
+    translator = Translator.load(path)
+    return lambda signature, inputs: translator._run(signature, inputs, search)
+
+
+@contextlib.contextmanager
+def _export(version: Path) -> Iterator[Predict]:
+    load_tensorflow()
+    from keras_attention.serving._saved_model import SavedModel
+
+    with contextlib.closing(SavedModel(version)) as model:
+        _check_translates(str(version), model.signatures)
+        yield lambda signature, inputs: model.run(_as_bytes(inputs), signature)
+
+
+@contextlib.contextmanager
+def _server(url: str) -> Iterator[Predict]:
+    from keras_attention.serving import Client
+
+    address, _, name = url.removeprefix(_SCHEME).rstrip("/").partition("/")
+    if not address or not name:
+        raise InputError(f"A server is named as {_SCHEME}HOST:PORT/NAME. Received: {url}")
+    with Client(address, name, timeout=_SERVER_SECONDS) as client:
+        _check_translates(url, client.metadata(timeout=30).signatures)
+        yield lambda signature, inputs: client.predict(_as_bytes(inputs), signature=signature)
+
+
+def _check_translates(name: str, signatures: Mapping[str, Any]) -> None:
+    if not {"serving_default", "detailed", "score"} <= signatures.keys():
+        raise InputError(f"{name} is not a translator. `keras-attention export` makes those.")
+
+
+def _as_bytes(inputs: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    import numpy as np
+
+    return {
+        name: np.array([text.encode(errors="surrogateescape") for text in texts], object)
+        for name, texts in inputs.items()
+    }

@@ -1,0 +1,33 @@
+"""Export a translator for TF Serving.
+
+Writes BASE/1, and after that the highest number plus 1. The export takes raw text.
+
+example:
+  keras-attention export runs/ende export/ende
+"""
+
+import argparse
+from pathlib import Path
+
+from keras_attention.cli import _models
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run directory or a .keras file")
+    parser.add_argument("base", type=Path, metavar="BASE", help="where the versions are kept")
+    _models.add_beam(parser)
+    parser.add_argument(
+        "--n-best",
+        type=_models.at_least_one,
+        metavar="N",
+        help="how many translations `detailed` gives (default: the beam's width)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    arguments.run.stat()  # fail before the slow import
+    n_best = arguments.n_best or arguments.beam or _models.DEFAULT_BEAM
+    search = _models.beam_search(arguments.beam, n_best)
+    from keras_attention.translation import Translator
+
+    print(Translator.load(arguments.run).export(arguments.base, search))

@@ -1,0 +1,1 @@
+"""What `keras-attention train` runs. Private: its flags are the interface."""

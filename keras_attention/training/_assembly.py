@@ -1,0 +1,74 @@
+"""From settings to the model that a run starts with."""
+
+import dataclasses
+import inspect
+import itertools
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+
+from keras_attention import windows
+from keras_attention.errors import InputError
+from keras_attention.models import Seq2Seq, bahdanau, cho, luong
+from keras_attention.text import _vocabulary
+from keras_attention.text._corpus import Pair
+from keras_attention.text._tokenizer import Tokenizer
+from keras_attention.training._settings import Settings, flag
+from keras_attention.translation import Translator
+
+_log = logging.getLogger(__name__)
+
+_MODELS = {function.__name__: function for function in (luong, bahdanau, cho)}
+_NOT_ARGUMENTS = ("model", "estimator", "vocab_size")
+
+
+def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
+    if settings.init_from:
+        return Translator.load(settings.init_from)
+    options = _model_options(settings)
+    lines = itertools.chain.from_iterable(pair[:2] for pair in pairs)
+    vocabulary = _vocabulary.learn(lines, settings.vocab_size, settings.seed)
+    size = _vocabulary.size_of(vocabulary)
+    if size < settings.vocab_size:
+        _log.info(f"the corpus fills {size:,} of the {settings.vocab_size:,} vocabulary pieces")
+    keras.utils.set_random_seed(settings.seed)
+    model = _MODELS[settings.model](size, size, tie_embeddings=True, **options)
+    return Translator(model, Tokenizer(vocabulary, name="tokenizer"))
+
+
+def _model_options(settings: Settings) -> dict[str, Any]:
+    options = {
+        field.name: getattr(settings, field.name)
+        for field in dataclasses.fields(settings)
+        if field.metadata["group"] == "model"
+        and field.name not in _NOT_ARGUMENTS
+        and getattr(settings, field.name) is not None
+    }
+    accepted = inspect.signature(_MODELS[settings.model]).parameters
+    if foreign := [flag(name) for name in options if name not in accepted]:
+        raise InputError(f"--model {settings.model} has no use for {', '.join(foreign)}.")
+    if settings.radius and settings.window not in ("local_m", "local_p"):
+        raise InputError("--radius goes with --window local_m or local_p.")
+    if settings.estimator:
+        if settings.window != "hard":
+            raise InputError("--estimator goes with --window hard.")
+        options["window"] = windows.Hard(settings.estimator, name="window")
+    return options
+
+
+def training_copy(model: Seq2Seq, settings: Settings) -> Seq2Seq:
+    """`model` in the precision of training, with dropout seeds that follow from the run's seed."""
+
+    def with_precision(config: Any) -> Any:
+        if not isinstance(config, dict):
+            return config
+        if config.get("class_name") == "DTypePolicy":
+            return settings.precision
+        return {key: with_precision(value) for key, value in config.items()}
+
+    keras.utils.set_random_seed(settings.seed)
+    copy = Seq2Seq.from_config(with_precision(model.get_config()))
+    copy.set_weights(model.get_weights())
+    return copy

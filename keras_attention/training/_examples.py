@@ -1,0 +1,83 @@
+"""Pairs as token ids on disk, served in batches of similar length."""
+
+import array
+import itertools
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import sentencepiece
+import tensorflow as tf
+
+from keras_attention import _ids
+from keras_attention.errors import InputError
+from keras_attention.text._corpus import Pair
+from keras_attention.text._skips import Skips
+
+_CHUNK = 1000
+_ID_BYTES = 4
+
+BATCH_SPEC = (tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None, None], tf.int32))
+"""Sources and labels. Each row closes with the end id, and is then padded."""
+
+
+class Examples:
+    """Memory holds 16 bytes a pair; the ids stay in a temporary file."""
+
+    def __init__(self, name: str, pairs: Iterable[Pair], vocabulary: bytes, longest: int) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
+        self.close = self._file.close
+        lengths, skips = array.array("i"), Skips(name)
+        for line, source, target in _encode(pairs, vocabulary):
+            if max(len(source), len(target)) > longest:
+                skips.add(f"longer than --max-length, {longest} tokens", line)
+                continue
+            array.array("i", [*source, _ids.END, *target, _ids.END]).tofile(self._file)
+            lengths.extend((len(source) + 1, len(target) + 1))
+        self._file.flush()
+        skips.report()
+        if not lengths:
+            self.close()
+            raise InputError(f"Every pair of the {name} is longer than --max-length, {longest}.")
+        self._lengths = np.frombuffer(lengths, np.int32).reshape(-1, 2)
+        self._offsets = np.pad(self._lengths.sum(axis=1, dtype=np.int64).cumsum(), (1, 0))
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def plan(self, batch_tokens: int, seed: int, epoch: int) -> list[np.ndarray]:
+        """One epoch's batches, as row numbers. Every epoch has equally many."""
+        generator = np.random.default_rng([seed, epoch])
+        widths = self._lengths.max(axis=1)
+        order = np.lexsort((generator.random(len(self)), self._lengths[:, 1], widths))
+        widths, batches, start = widths[order], [], 0
+        while start < len(order):
+            reach = widths[start : start + batch_tokens // widths[start]]
+            fitting = np.count_nonzero(reach * np.arange(1, len(reach) + 1) <= batch_tokens)
+            batches.append(order[start : start + max(fitting, 1)])
+            start += len(batches[-1])
+        return [batches[at] for at in generator.permutation(len(batches))]
+
+    def dataset(self, plan: list[np.ndarray]) -> tf.data.Dataset:
+        return tf.data.Dataset.from_generator(
+            lambda: map(self._batch, plan), output_signature=BATCH_SPEC
+        ).prefetch(2)
+
+    def _batch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sources, labels = (
+            np.zeros((len(rows), width), np.int32) for width in self._lengths[rows].max(axis=0)
+        )
+        for at, row in enumerate(rows):
+            source, target = self._lengths[row].tolist()
+            size, offset = (source + target) * _ID_BYTES, self._offsets[row] * _ID_BYTES
+            ids = np.frombuffer(os.pread(self._file.fileno(), size, offset), np.int32)
+            sources[at, :source], labels[at, :target] = ids[:source], ids[source:]
+        return sources, labels
+
+
+def _encode(pairs: Iterable[Pair], vocabulary: bytes) -> Iterator[tuple[int, list[int], list[int]]]:
+    processor, pairs = sentencepiece.SentencePieceProcessor(model_proto=vocabulary), iter(pairs)
+    while chunk := list(itertools.islice(pairs, _CHUNK)):
+        sources, targets, lines = map(list, zip(*chunk, strict=True))
+        yield from zip(lines, processor.encode(sources), processor.encode(targets), strict=True)

@@ -1,0 +1,157 @@
+"""A run's files. Each is replaced in one step, so a kill at any moment leaves a usable run."""
+
+import contextlib
+import dataclasses
+import fcntl
+import io
+import json
+import shutil
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from keras_attention import _files, _run_layout
+from keras_attention.errors import InputError
+from keras_attention.training._position import Position
+from keras_attention.training._settings import Settings, flag
+
+_FORMAT_VERSION = 1
+_START_AFRESH = "To train a new model, choose another --out."
+
+
+class RunDirectory:
+    """`run.json` is written first and `result.json` last. In between, `state/` allows resuming."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / _run_layout.MODEL
+        self.logs = path / "logs"
+        self._description = path / "run.json"
+        self._result = path / "result.json"
+        self._state = path / "state"
+        self.initial_model = self._state / "initial.keras"
+        self.checkpoint = self._state / "checkpoint.npz"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when a process ends, however it ends."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out must be a directory, and {self.path} is a file.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another process is training in {self.path}.") from None
+            for directory in (self.path, self._state):
+                for leftover in directory.glob(f"{_files.SCRATCH_PREFIX}*"):
+                    shutil.rmtree(leftover, ignore_errors=True)
+            yield
+
+    @property
+    def begun(self) -> bool:
+        return self._description.exists()
+
+    def begin(self, given: dict[str, Any], fingerprint: str) -> None:
+        for path in (self.model, self.logs, self._result, self._state):
+            if path.exists():
+                raise InputError(f"{path} exists, and is not part of a run. {_START_AFRESH}")
+        description = {
+            "format_version": _FORMAT_VERSION,
+            "settings": dataclasses.asdict(Settings.of(given)),
+            "given": sorted(given),
+            "data": fingerprint,
+        }
+        _write_json(self._description, description)
+
+    def settings(self, given: dict[str, Any], fingerprint: str) -> Settings:
+        """The run's own settings, if `given` and the data still agree with them.
+
+        A default that a later release changes is no disagreement: the run keeps its own.
+        """
+        description = _read_json(self._description, "format_version")
+        if description["format_version"] > _FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format version {description['format_version']}, and this "
+                f"release reads up to {_FORMAT_VERSION}. Upgrade keras-attention-layers."
+            )
+        before, now = Settings(**description["settings"]), Settings.of(given)
+        changes = [
+            f"{flag(name)} was {_shown(getattr(before, name))}, now {_shown(getattr(now, name))}"
+            for name in sorted({*given, *description["given"]})
+            if getattr(before, name) != getattr(now, name)
+        ]
+        if fingerprint != description["data"]:
+            changes.append("the data differ")
+        if changes:
+            raise InputError(
+                f"{self.path} holds another run: {'; '.join(changes)}. To resume it, repeat its "
+                f"command. {_START_AFRESH}"
+            )
+        return before
+
+    def result(self) -> dict[str, float] | None:
+        """The validation figures of a finished run's model."""
+        return _read_json(self._result, "bleu") if self._result.exists() else None
+
+    def finish(self, result: dict[str, float]) -> None:
+        _write_json(self._result, result)
+        self.drop_state()
+
+    def drop_state(self) -> None:
+        shutil.rmtree(self._state, ignore_errors=True)
+
+    def write_checkpoint(self, position: Position, state: Sequence[np.ndarray]) -> None:
+        _write_arrays(self.checkpoint, [np.array(json.dumps(dataclasses.asdict(position))), *state])
+        self._drop_snapshots(kept=position.snapshots)
+
+    def parse_checkpoint(self, content: bytes) -> tuple[Position, list[np.ndarray]]:
+        position, *state = _read_arrays(io.BytesIO(content), self.checkpoint)
+        return Position(**json.loads(position.item())), state
+
+    def write_snapshot(self, updates: int, weights: Sequence[np.ndarray]) -> None:
+        _write_arrays(self._snapshot(updates), weights)
+
+    def read_snapshot(self, updates: int) -> list[np.ndarray]:
+        with self._snapshot(updates).open("rb") as stream:
+            return _read_arrays(stream, self._snapshot(updates))
+
+    def _snapshot(self, updates: int | str) -> Path:
+        return self._state / f"weights-{updates}.npz"
+
+    def _drop_snapshots(self, kept: Collection[int]) -> None:
+        for path in {*self._state.glob(self._snapshot("*").name)} - {*map(self._snapshot, kept)}:
+            path.unlink()
+
+
+def _shown(value: Any) -> str:
+    return "not given" if value is None else str(value)
+
+
+def _write_json(path: Path, content: Any) -> None:
+    with _files.replacing(path) as draft:
+        draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def _read_json(path: Path, needed_key: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        content = json.loads(path.read_bytes())
+        if isinstance(content, dict) and needed_key in content:
+            return content
+    raise InputError(f"{path} is damaged, or was not written by `train`. {_START_AFRESH}")
+
+
+def _write_arrays(path: Path, arrays: Sequence[np.ndarray]) -> None:
+    with _files.replacing(path) as draft:
+        np.savez(draft, *arrays)
+
+
+def _read_arrays(stream: IO[bytes], path: Path) -> list[np.ndarray]:
+    try:
+        with np.load(stream) as archive:
+            return [archive[f"arr_{at}"] for at in range(len(archive))]
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        raise InputError(f"{path} is damaged. {_START_AFRESH}") from None

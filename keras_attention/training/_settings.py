@@ -1,0 +1,121 @@
+"""Everything that decides a training run. Each field is a flag of `train`, and a config key."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from keras_attention import _checks
+from keras_attention.errors import InputError
+from keras_attention.text._vocabulary import SMALLEST_SIZE
+
+DEFAULT_EPOCHS = 15
+_SCORES = ("dot", "scaled_dot", "general", "additive", "concat", "location", "coverage")
+_WINDOWS = ("global", "local_m", "local_p", "hard", "monotonic")
+
+Check = Callable[[str, Any], Any]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _setting(group: str, default: Any, kind: Any, text: str, check: Check | None = None) -> Any:
+    """`kind` is a type, or the allowed names."""
+    if isinstance(kind, tuple):
+        check = lambda name, value: _checks.one_of(name, value, kind)  # noqa: E731
+    elif kind is int:
+        check = check or _checks.whole_number
+    metadata = {"group": group, "kind": kind, "help": text, "check": check}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def _at_least(least: int) -> Check:
+    return lambda name, value: _checks.whole_number(name, value, least)
+
+
+def _seed(name: str, value: int) -> None:
+    if _checks.whole_number(name, value, 0) >= 2**32:
+        raise InputError(f"`{name}` must be below 2**32. Received: {value}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """In the group "model", None leaves the choice to the model's function."""
+
+    model: str = _setting("model", "luong", ("luong", "bahdanau", "cho"), "the architecture")
+    score: str | None = _setting(
+        "model", None, _SCORES, "the attention score (luong: general; bahdanau: additive)"
+    )
+    window: str | None = _setting("model", None, _WINDOWS, "the attention window (default: global)")
+    radius: int | None = _setting("model", None, int, "the radius of a local window (default: 10)")
+    estimator: str | None = _setting(
+        "model", None, ("straight_through", "reinforce"), "how a hard window learns"
+    )
+    units: int | None = _setting("model", None, int, "the model's width (default: 256)")
+    num_layers: int | None = _setting("model", None, int, "layers on each side (default: 1)")
+    num_heads: int | None = _setting("model", None, int, "attention heads")
+    rnn: str | None = _setting(
+        "model", None, ("lstm", "gru", "simple"), "the recurrent unit (luong: lstm; others: gru)"
+    )
+    input_feeding: bool | None = _setting(
+        "model", None, bool, "whether luong's decoder reads its last output (default: yes)"
+    )
+    dropout: float | None = _setting(
+        "model", None, float, "the share of units dropped (default: 0.3)", _checks.rate
+    )
+    vocab_size: int = _setting(
+        "model", 8000, int, "the most pieces in the joint vocabulary", _at_least(SMALLEST_SIZE)
+    )
+
+    epochs: int | None = _setting(
+        "budget", None, int, f"passes over the corpus (without --minutes: {DEFAULT_EPOCHS})"
+    )
+    minutes: float | None = _setting(
+        "budget",
+        None,
+        float,
+        "time to train; with --epochs, whichever ends first",
+        _checks.positive,
+    )
+    patience: int = _setting(
+        "budget", 10, int, "stop after this many validations without gain; 0: never", _at_least(0)
+    )
+
+    init_from: str | None = _setting(
+        "learning", None, str, "fine-tune this run directory or .keras file, with its vocabulary"
+    )
+    batch_tokens: int = _setting("learning", 1024, int, "tokens on each side of a batch")
+    accumulate: int = _setting("learning", 1, int, "batches summed into one update")
+    learning_rate: float = _setting("learning", 0.002, float, "Adam's peak rate", _checks.positive)
+    warmup: int = _setting("learning", 200, int, "updates to reach the peak rate", _at_least(0))
+    label_smoothing: float = _setting(
+        "learning", 0.1, float, "probability spread over the vocabulary", _checks.rate
+    )
+    clip_norm: float = _setting("learning", 1.0, float, "the largest gradient", _checks.positive)
+    max_length: int = _setting("learning", 256, int, "skip pairs with more tokens on a side")
+    precision: str = _setting(
+        "learning",
+        "float32",
+        ("float32", "mixed_bfloat16", "mixed_float16"),
+        "the arithmetic of training; the saved model is float32",
+    )
+    valid_every: int = _setting("learning", 2000, int, "most updates between two validations")
+    average: int = _setting(
+        "learning", 1, int, "at the end, also try the mean of this many validated checkpoints"
+    )
+    seed: int = _setting("learning", 1, int, "decides the weights, order and dropout", _seed)
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Settings":
+        """The settings that a user gave, checked, with defaults for the rest."""
+        fields = {field.name: field.metadata for field in dataclasses.fields(cls)}
+        for name, value in given.items():
+            if check := fields[name]["check"]:
+                check(flag(name), value)
+        fixed = [flag(name) for name in given if fields[name]["group"] == "model"]
+        if "init_from" in given and fixed:
+            raise InputError(
+                f"--init-from keeps its model and vocabulary, so it cannot take {', '.join(fixed)}."
+            )
+        budget = {} if "minutes" in given else {"epochs": DEFAULT_EPOCHS}
+        return cls(**{**budget, **given})

@@ -1,0 +1,146 @@
+"""From a corpus and settings to a finished run directory, from wherever the last try ended."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import math
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_attention.errors import InputError, KerasAttentionError
+from keras_attention.training._assembly import initial_translator, training_copy
+from keras_attention.training._cluster import Cluster
+from keras_attention.training._examples import Examples
+from keras_attention.training._loop import Loop
+from keras_attention.training._position import Position
+from keras_attention.training._reporting import Reporter, describe
+from keras_attention.training._run_directory import RunDirectory
+from keras_attention.training._settings import Settings
+from keras_attention.training._texts import Texts
+from keras_attention.training._updater import Updater
+from keras_attention.training._validation import Validator
+from keras_attention.translation import Translator
+
+_log = logging.getLogger(__name__)
+
+_LEAST_TRAINING_SHARE = 0.8  # of --minutes, however long the start takes
+
+
+def train(texts: Texts, given: dict[str, Any], out: Path, began: float) -> None:
+    """Train until the budget is spent.
+
+    Args:
+        texts: The training and validation pairs.
+        given: The `Settings` that the user chose.
+        out: The run directory.
+        began: `time.monotonic()` when the command started, from which `minutes` counts.
+    """
+    cluster, run = Cluster.detect(), RunDirectory(out)
+    with contextlib.ExitStack() as stack:
+
+        def claim() -> bytes:
+            stack.enter_context(run.locked())
+            return json.dumps(_open(run, texts, given)).encode()
+
+        try:
+            agreed = json.loads(cluster.from_chief(claim))
+            if cluster.total(np.array([agreed["data"] != texts.fingerprint], float))[0]:
+                raise InputError("The machines were given different data.")
+            if agreed["result"]:
+                _log.info(f"{out} is already finished: validation {describe(agreed['result'])}")
+            else:
+                _continue(run, texts, Settings(**agreed["settings"]), cluster, stack, began)
+        except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
+            raise KerasAttentionError(
+                "Another machine has stopped. Start the same command on all of them to resume."
+            ) from None
+
+
+def _open(run: RunDirectory, texts: Texts, given: dict[str, Any]) -> dict[str, Any]:
+    settings = run.settings(given, texts.fingerprint) if run.begun else Settings.of(given)
+    result = run.result() if run.begun else None
+    if result:
+        run.drop_state()
+    elif not run.initial_model.exists():
+        # Settings that make no model must not claim the directory.
+        translator = initial_translator(settings, texts.training())
+        if not run.begun:
+            run.begin(given, texts.fingerprint)
+        translator.save(run.initial_model)
+    return {"settings": dataclasses.asdict(settings), "data": texts.fingerprint, "result": result}
+
+
+def _continue(
+    run: RunDirectory,
+    texts: Texts,
+    settings: Settings,
+    cluster: Cluster,
+    stack: contextlib.ExitStack,
+    began: float,
+) -> None:
+    translator = _initial_translator(run, cluster)
+
+    def encode(name: str, pairs: Any, longest: int) -> Examples:
+        examples = Examples(name, pairs, translator.tokenizer.model, longest)
+        return stack.enter_context(contextlib.closing(examples))
+
+    examples = encode("training data", texts.training(), settings.max_length)
+    with cluster.strategy.scope():
+        model = training_copy(translator.model, settings)
+    updater = Updater(model, settings, cluster.strategy)
+    checkpoint = run.checkpoint
+    if content := cluster.from_chief(
+        lambda: checkpoint.read_bytes() if checkpoint.exists() else b""
+    ):
+        position, state = run.parse_checkpoint(content)
+        updater.set_state(state)
+        del content, state
+        _log.info(f"resuming {run.path} at epoch {position.epochs:.2f}")
+    else:
+        batches = len(examples.plan(settings.batch_tokens, settings.seed, 0))
+        allowed = json.loads(cluster.from_chief(lambda: _seconds_allowed(settings, began)))
+        position = Position(math.ceil(batches / settings.accumulate), allowed)
+    _log.info(
+        f"training {model.name} ({model.count_params():,} weights) on {len(examples):,} pairs, "
+        f"{position.updates_per_epoch:,} updates an epoch"
+    )
+
+    reporter = validator = None
+    if cluster.is_chief:
+        valid = encode("validation data", texts.valid, translator.max_length)
+        reporter = Reporter(run.logs, position.share_done(settings))
+        stack.callback(reporter.close)
+        validator = Validator(translator, texts.valid, valid, settings, run, reporter)
+    Loop(model, updater, position, settings, cluster, run, reporter, validator).run(examples)
+
+    def finish() -> bytes:
+        assert validator and reporter and position.best
+        validator.try_average(position)
+        run.finish(position.best)
+        reporter.say(f"finished: {run.model} has validation {describe(position.best)}")
+        return b""
+
+    cluster.from_chief(finish)
+
+
+def _initial_translator(run: RunDirectory, cluster: Cluster) -> Translator:
+    content = cluster.from_chief(run.initial_model.read_bytes)
+    if cluster.is_chief:
+        return Translator.load(run.initial_model)
+    with tempfile.TemporaryDirectory() as directory:
+        copy = Path(directory, run.initial_model.name)
+        copy.write_bytes(content)
+        return Translator.load(copy)
+
+
+def _seconds_allowed(settings: Settings, began: float) -> bytes:
+    if settings.minutes is None:
+        return b"null"
+    budget = settings.minutes * 60
+    return str(max(budget - (time.monotonic() - began), budget * _LEAST_TRAINING_SHARE)).encode()

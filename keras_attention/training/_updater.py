@@ -1,0 +1,146 @@
+"""One update of the weights, on any number of devices."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_attention._tensors import Nest, Tensor
+from keras_attention.models import Seq2Seq
+from keras_attention.training._examples import BATCH_SPEC
+from keras_attention.training._loss import batch_loss
+from keras_attention.training._settings import Settings
+
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.98, 1e-8
+_FIRST_LOSS_SCALE = 2.0**12
+_LOSS_SCALE_GROWTH = 2.0 ** (1 / 1000)
+
+
+class Outcome(NamedTuple):
+    surprise: float
+    """The summed negative log-likelihood."""
+    tokens: int
+    diverged: bool
+
+
+class Updater:
+    """Adam (Kingma and Ba 2015) on the gradient of the mean loss per token, clipped by its norm.
+
+    Keras's optimizers clip each device's gradient before the sum, so several devices would not
+    make the update of one. TensorFlow's fused kernel is also faster.
+    """
+
+    def __init__(self, model: Seq2Seq, settings: Settings, strategy: tf.distribute.Strategy):
+        self._model, self._settings, self._strategy = model, settings, strategy
+        self._weights = [weight.value for weight in model.trainable_weights]
+        with strategy.scope():
+            self._moments = [
+                [tf.Variable(tf.zeros(weight.shape), trainable=False) for _ in range(2)]
+                for weight in self._weights
+            ]
+        self._applied = 0
+        # Gradients underflow in float16 unless the loss is scaled up (Micikevicius et al. 2018).
+        self._scales_loss = settings.precision == "mixed_float16"
+        self._loss_scale = _FIRST_LOSS_SCALE if self._scales_loss else 1.0
+
+        def on_every_device(function: Any, *arguments: Nest) -> Nest:
+            return strategy.run(function, arguments)
+
+        compile_ = functools.partial(tf.function, autograph=False)
+        self._gradients = compile_(
+            functools.partial(on_every_device, self._device_gradients),
+            [*BATCH_SPEC, tf.TensorSpec([], tf.float32)],
+        )
+        self._add = compile_(functools.partial(on_every_device, _add))
+        self._apply = compile_(functools.partial(on_every_device, self._device_apply))
+
+    def update(self, batches: Sequence[Nest], learning_rate: float) -> Outcome:
+        """Make one update from all of `batches`. If it diverges, the weights stay as they were."""
+        tokens = sum(np.count_nonzero(labels) for _, labels in batches)
+        factor = tf.constant(self._loss_scale / tokens, tf.float32)
+        summed = functools.reduce(self._add, (self._gradients(*x, factor) for x in batches))
+        numbers = tf.constant([learning_rate, self._loss_scale, self._applied + 1], tf.float32)
+        results = self._strategy.experimental_local_results(self._apply(summed, numbers))
+        surprise, norm = map(float, results[0].numpy())
+        self._applied += math.isfinite(norm)
+        overflowed = not math.isfinite(norm) and self._loss_scale > 1
+        if self._scales_loss:
+            self._loss_scale *= 0.5 if overflowed else _LOSS_SCALE_GROWTH
+        diverged = not math.isfinite(surprise) or not (math.isfinite(norm) or overflowed)
+        return Outcome(surprise, int(tokens), diverged)
+
+    def _device_gradients(self, sources: Tensor, labels: Tensor, factor: Tensor) -> list[Tensor]:
+        """The gradients of this device's rows, and last their negative log-likelihood."""
+        sources, labels = _own_rows(sources), _own_rows(labels)
+        with tf.GradientTape() as tape:
+            smoothing = self._settings.label_smoothing
+            loss, surprise = batch_loss(self._model, sources, labels, smoothing, training=True)
+            loss *= factor
+        gradients = tape.gradient(loss, self._weights, unconnected_gradients="zero")
+        return [
+            tf.ensure_shape(tf.convert_to_tensor(value), like.shape)
+            for value, like in zip([*gradients, surprise], [*self._weights, factor], strict=True)
+        ]
+
+    def _device_apply(self, summed: list[Tensor], numbers: Tensor) -> Tensor:
+        learning_rate, loss_scale, count = tf.unstack(numbers)
+        if self._strategy.num_replicas_in_sync > 1:
+            summed = tf.distribute.get_replica_context().all_reduce("SUM", summed)
+        *gradients, surprise = summed
+        norm = tf.linalg.global_norm(gradients) / loss_scale
+        factor = tf.minimum(1.0, self._settings.clip_norm / norm) / loss_scale
+        # Inside `strategy.run`, a handle is that of this device's own copy.
+        handles = [
+            [variable.handle for variable in (weight, *moments)]
+            for weight, moments in zip(self._weights, self._moments, strict=True)
+        ]
+
+        def apply() -> None:
+            for (weight, first, second), gradient in zip(handles, gradients, strict=True):
+                tf.raw_ops.ResourceApplyAdam(
+                    var=weight,
+                    m=first,
+                    v=second,
+                    beta1_power=_BETA_1**count,
+                    beta2_power=_BETA_2**count,
+                    lr=learning_rate,
+                    beta1=_BETA_1,
+                    beta2=_BETA_2,
+                    epsilon=_EPSILON,
+                    grad=gradient * factor,
+                )
+
+        tf.cond(tf.math.is_finite(norm), apply, lambda: None)
+        return tf.stack([surprise, norm])
+
+    def _variables(self) -> list[Any]:
+        """`model.variables` has the dropout seeds, which Keras's own files leave out."""
+        return [*(x.value for x in self._model.variables), *tf.nest.flatten(self._moments)]
+
+    def get_state(self) -> list[np.ndarray]:
+        """All that the next update depends on."""
+        counters = np.array([self._applied, self._loss_scale])
+        return [*(variable.numpy() for variable in self._variables()), counters]
+
+    def set_state(self, state: Sequence[np.ndarray]) -> None:
+        *arrays, counters = state
+        for variable, array in zip(self._variables(), arrays, strict=True):
+            variable.assign(array)
+        self._applied, self._loss_scale = int(counters[0]), float(counters[1])
+
+
+def _add(first: list[Tensor], second: list[Tensor]) -> list[Tensor]:
+    return list(map(tf.add, first, second))
+
+
+def _own_rows(ids: Tensor) -> Tensor:
+    context = tf.distribute.get_replica_context()
+    devices = context.num_replicas_in_sync
+    if devices == 1:
+        return ids
+    # A row of padding adds nothing, and keeps a device from getting an empty batch.
+    ids = tf.pad(ids, [[0, tf.maximum(devices - tf.shape(ids)[0], 0)], [0, 0]])
+    return ids[context.replica_id_in_sync_group :: devices]

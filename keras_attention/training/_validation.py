@@ -1,0 +1,97 @@
+"""Judging weights on the validation pairs, and keeping the best."""
+
+import functools
+import math
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from keras_attention.errors import TruncationWarning
+from keras_attention.evaluation import score_translations
+from keras_attention.search import Greedy
+from keras_attention.text._corpus import Pair
+from keras_attention.training._examples import BATCH_SPEC, Examples
+from keras_attention.training._loss import batch_loss
+from keras_attention.training._position import Position
+from keras_attention.training._reporting import Reporter
+from keras_attention.training._run_directory import RunDirectory
+from keras_attention.training._settings import Settings
+from keras_attention.translation import Translator
+
+_BATCH_TOKENS = 2048
+
+
+class Validator:
+    """The best model is the one of highest chrF, and then of lowest loss.
+
+    chrF is steadier than BLEU on a small set, and still tells apart outputs of a word or two.
+    """
+
+    def __init__(
+        self,
+        translator: Translator,
+        pairs: Sequence[Pair],
+        examples: Examples,
+        settings: Settings,
+        run: RunDirectory,
+        reporter: Reporter,
+    ) -> None:
+        self._translator, self._pairs, self._settings = translator, pairs, settings
+        self._run, self._reporter = run, reporter
+        self._batches = examples.dataset(examples.plan(_BATCH_TOKENS, seed=0, epoch=0))
+        loss = functools.partial(batch_loss, translator.model, smoothing=0.0, training=False)
+        self._surprise = tf.function(lambda *batch: loss(*batch)[1], BATCH_SPEC, autograph=False)
+
+    def validate(self, weights: list[np.ndarray], position: Position) -> bool:
+        """Note in `position` how `weights` did. False if their loss is not finite."""
+        figures = self._measure(weights, position)
+        if not math.isfinite(figures["loss"]):
+            return False
+        lower = position.lowest_loss is None or figures["loss"] < position.lowest_loss
+        if lower:
+            position.lowest_loss = figures["loss"]
+        best = self._keep_if_best(figures, position)
+        position.validations_without_gain += 1
+        if lower or best:
+            position.validations_without_gain = 0
+        self._reporter.validated(position, figures, best, self._pairs, self._translations)
+        if self._settings.average > 1:
+            self._run.write_snapshot(position.updates, weights)
+            position.snapshots = [*position.snapshots, position.updates][-self._settings.average :]
+        return True
+
+    def try_average(self, position: Position) -> None:
+        """Keep the mean of the last validated weights, if it beats the best single ones."""
+        count = len(position.snapshots)
+        if count < 2:
+            return
+        sums = functools.reduce(
+            lambda first, second: list(map(np.add, first, second)),
+            map(self._run.read_snapshot, position.snapshots),
+        )
+        figures = self._measure([total / count for total in sums], position)
+        self._reporter.averaged(count, figures, self._keep_if_best(figures, position))
+
+    def _measure(self, weights: list[np.ndarray], position: Position) -> dict[str, float]:
+        self._translator.model.set_weights(weights)
+        totals = np.zeros(2)
+        for sources, labels in self._batches:
+            totals += (self._surprise(sources, labels), np.count_nonzero(labels))
+        with warnings.catch_warnings(action="ignore", category=TruncationWarning):
+            sources = [pair.source for pair in self._pairs]
+            self._translations = self._translator.translate(sources, Greedy())
+        scores = score_translations(self._translations, [pair.target for pair in self._pairs])
+        loss = float(totals[0] / totals[1])
+        return {"epochs": position.epochs, "loss": loss, "bleu": scores.bleu, "chrf": scores.chrf}
+
+    def _keep_if_best(self, figures: dict[str, float], position: Position) -> bool:
+        def merit(figures: dict[str, float]) -> tuple[float, float]:
+            return figures["chrf"], -figures["loss"]
+
+        if position.best is not None and merit(figures) <= merit(position.best):
+            return False
+        self._translator.save(self._run.model)
+        position.best = figures
+        return True
