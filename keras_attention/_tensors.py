@@ -34,18 +34,26 @@ class Dense(keras.layers.Dense):
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
         if self.quantization_mode:
-            options = {"mode": self.quantization_mode}
-            if config := self.get_config().get("quantization_config"):
-                options["config"] = config
-            store["quantization"] = np.frombuffer(json.dumps(options).encode(), "uint8")
+            store["quantization"] = describe_quantization(self)
 
     def load_own_variables(self, store: Any) -> None:
         entries = {key: store[key] for key in store.keys()}  # noqa: SIM118 (not iterable)
-        saved = entries.pop("quantization", None)
-        if saved is not None and not self.quantization_mode:
-            options = json.loads(np.asarray(saved).tobytes())
-            self.quantize(**deserialize_parts(options, "config"))
+        if "quantization" in entries:
+            restore_quantization(self, entries.pop("quantization"))
         super().load_own_variables(entries)
+
+
+def describe_quantization(layer: keras.Layer) -> np.ndarray:
+    options = {"mode": layer.quantization_mode}
+    if config := layer.get_config().get("quantization_config"):
+        options["config"] = config
+    return np.frombuffer(json.dumps(options).encode(), "uint8")
+
+
+def restore_quantization(layer: keras.Layer, description: Any) -> None:
+    if not layer.quantization_mode:
+        options = json.loads(np.asarray(description).tobytes())
+        layer.quantize(**deserialize_parts(options, "config"))
 
 
 def dense(owner: keras.Layer, name: str, inputs: int, units: int, **options: Any) -> keras.Layer:

@@ -16,6 +16,7 @@ from keras_attention._tensors import (
     deserialize_parts,
     dropout_scale,
     ensure_built,
+    merge_leading,
     real_positions,
     serializable,
     zero_padding,
@@ -44,6 +45,10 @@ def _part(name: str, value: Any, base: type, by_name: dict[str, Any], dtype: Any
             f"Received: {value!r}"
         )
     return by_name[_checks.one_of(name, value, by_name)](dtype=dtype.name, name=name)
+
+
+def allows_heads(part: scores.Score | windows.Window) -> bool:
+    return not (part.has_state or isinstance(part, scores.Location | windows.Hard))
 
 
 @serializable
@@ -101,7 +106,7 @@ class Attention(keras.Layer):
 
     def _check_heads_apply(self) -> None:
         for part in (self.score, self.window):
-            if part.has_state or isinstance(part, scores.Location | windows.Hard):
+            if not allows_heads(part):
                 raise InputError(
                     "`num_heads` needs a dot, scaled dot, general or additive score, and a global "
                     f"or local window. Received: {type(part).__name__}"
@@ -234,6 +239,21 @@ class Attention(keras.Layer):
         if self.heads:
             context, trace = self.heads.join(context), tree.map_structure(self.heads.unfold, trace)
         return Attended(context, state, trace)
+
+    def step_rows(
+        self, query: Tensor, memory: Memory, index: Tensor, state: Nest, noise: Nest
+    ) -> Attended:
+        """`step`, with one row for each beam of each sentence in the query, state and results.
+
+        The beams go on the target axis, so that the memory is never tiled.
+        """
+        batch = ops.shape(memory.mask)[0] // (self.num_heads or 1)
+        query, state = tree.map_structure(
+            lambda x: ops.reshape(x, (batch, -1, ops.shape(x)[-1])), (query, state)
+        )
+        noise = tree.map_structure(lambda x: ops.expand_dims(x, 1), noise)
+        attended = self.step(query, memory, index, state, noise)
+        return Attended(*tree.map_structure(merge_leading, tuple(attended)))
 
     def _locate(
         self, query: Tensor, memory: Memory, steps: Tensor

@@ -128,14 +128,9 @@ class AttentionalCell(Cell):
     def _attend(
         self, query: Tensor, state: Nest, prepared: Nest, index: Tensor, noise: Nest
     ) -> Attended:
-        """Attend with the beams on the target axis, so that the memory is never tiled."""
-        batch = ops.shape(prepared.mask)[0] // (self.attention.num_heads or 1)
-        query, history = tree.map_structure(
-            lambda x: ops.reshape(x, (batch, -1, ops.shape(x)[-1])), (query, state["attention"])
+        context, history, trace = self.attention.step_rows(
+            query, prepared, index, state["attention"], noise.get("attention", {})
         )
-        noise = tree.map_structure(lambda x: ops.expand_dims(x, 1), noise.get("attention", {}))
-        attended = self.attention.step(query, prepared, index, history, noise)
-        context, history, trace = tree.map_structure(merge_leading, tuple(attended))
         return Attended(ops.cast(context, self.compute_dtype), history, trace)
 
     def get_config(self) -> dict[str, Any]:
