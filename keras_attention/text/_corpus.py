@@ -2,17 +2,33 @@
 
 import contextlib
 import dataclasses
-import gzip
-import io
 import itertools
-import zlib
+import logging
+import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from keras_attention.errors import InputError
+from keras_attention.text._readers import (
+    aligned,
+    charsets,
+    decoding,
+    delimited,
+    json_lines,
+    limits,
+    tmx,
+    workbooks,
+)
+from keras_attention.text._readers.reading import RawPair, Reading, peek
+from keras_attention.text._readers.unpacking import Source, name_of, unpack
+from keras_attention.text._skips import Skips
 
-_GZIP_MAGIC = b"\x1f\x8b"
+_log = logging.getLogger(__name__)
+
+_BREAKS = re.compile("[\n\r\0]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Pair(NamedTuple):
@@ -24,36 +40,92 @@ class Pair(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """Two aligned files. Each pass reads them anew, so nothing is held in memory."""
+    """Two aligned files, or one file of pairs, read as a stream.
+
+    Pairs with a blank side are yielded. Malformed and overlong ones are not, and are reported
+    when the last pair has been read.
+    """
 
     paths: tuple[Path, ...]
+    reading: Reading = dataclasses.field(default_factory=Reading)
+
+    def __post_init__(self) -> None:
+        _check_encoding(self.reading.encoding)
 
     def __str__(self) -> str:
-        return " and ".join(map(str, self.paths))
+        return " and ".join(map(name_of, self.paths))
 
     def __iter__(self) -> Iterator[Pair]:
-        both = itertools.zip_longest(*map(read_lines, self.paths))
-        for number, (source, target) in enumerate(both, 1):
-            if source is None or target is None:
-                longer = number + sum(1 for _ in both)
-                counts = (number - 1, longer) if source is None else (longer, number - 1)
-                raise InputError(
-                    f"{self.paths[0]} has {counts[0]:,} lines but {self.paths[1]} has "
-                    f"{counts[1]:,}. Aligned files need one line for each pair."
-                )
-            yield Pair(source, target, number)
+        skips = Skips(str(self))
+        with contextlib.ExitStack() as stack:
+            for source, target, line in self._raw_pairs(stack, skips):
+                if len(source) > limits.LONGEST_TEXT or len(target) > limits.LONGEST_TEXT:
+                    skips.add(limits.OVERLONG, line)
+                    continue
+                if not (source.isprintable() and target.isprintable()):
+                    if _SURROGATE.search(source + target):
+                        skips.add("with half of a Unicode surrogate pair", line)
+                        continue
+                    source, target = _on_one_line(source), _on_one_line(target)
+                yield Pair(_tidy(source), _tidy(target), line)
+        skips.report()
+
+    def _raw_pairs(self, stack: contextlib.ExitStack, skips: Skips) -> Iterator[RawPair]:
+        if len(self.paths) == 2:
+            files = [_one_file(path, stack) for path in self.paths]
+        else:
+            files = unpack(self.paths[0], stack)
+        if len(files) == 2:
+            return aligned.read(files, self.reading, given_in_order=len(self.paths) == 2)
+        return _read_table(files[0], self.reading, skips)
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a plain or gzipped text file, without their line ends."""
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Every line of a text file, without its end. From a pipe, each comes as soon as it arrives."""
+    _check_encoding(encoding)
     with contextlib.ExitStack() as stack:
-        stream: IO[bytes] | gzip.GzipFile = stack.enter_context(path.open("rb"))
-        if stream.peek(2)[:2] == _GZIP_MAGIC:  # type: ignore[union-attr]
-            stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
-        try:
-            for line in io.TextIOWrapper(stream, encoding="utf-8-sig"):
-                yield line.rstrip("\n")
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text.") from None
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{path} is a damaged gzip file: {error}") from None
+        file = _one_file(path, stack, promptly=True)
+        for number, line in enumerate(decoding.lines(file, encoding, cut=True), 1):
+            if len(line) > limits.LONGEST_TEXT:
+                _log.warning(
+                    f"{file.name}: line {number} is cut to {limits.LONGEST_TEXT:,} characters"
+                )
+            yield line[: limits.LONGEST_TEXT]
+
+
+def _read_table(file: Source, reading: Reading, skips: Skips) -> Iterator[RawPair]:
+    """The content decides the format, as names mislead; they only settle what it leaves open."""
+    if file.workbook:
+        return workbooks.read(file.name, file.workbook, reading, skips)
+    if reading.format == "tmx" or (not reading.format and tmx.recognises(file)):
+        return tmx.read(file, reading, skips)
+    lines = enumerate(decoding.lines(file, reading.encoding), 1)
+    if (first := next((line for line in lines if line[1].strip()), None)) is None:
+        return iter(())
+    sample, rest = peek(itertools.chain([first], lines), lambda line: len(line[1]))
+    if reading.format == "jsonl" or (not reading.format and json_lines.recognises(sample)):
+        return json_lines.read(file.name, rest, reading, skips)
+    return delimited.read(file, rest, reading, skips)
+
+
+def _one_file(path: Path, stack: contextlib.ExitStack, promptly: bool = False) -> Source:
+    files = unpack(path, stack, promptly)
+    if len(files) > 1:
+        raise InputError(f"{name_of(path)} holds two files. Name one, like this: {files[0].name}")
+    return files[0]
+
+
+def _check_encoding(encoding: str | None) -> None:
+    if encoding is not None and not charsets.is_known(encoding):
+        raise InputError(
+            f"--encoding {encoding!r} is not an encoding. Some are cp1252, gb18030 and shift_jis."
+        )
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(filter(None, map(str.strip, _BREAKS.split(text.replace("\ufeff", "")))))
+
+
+def _tidy(text: str) -> str:
+    # The tokenizer composes accents, so references must be composed too, or BLEU would suffer.
+    return unicodedata.normalize("NFC", text.strip())

@@ -1,0 +1,227 @@
+"""Headers, titles, columns and quotes, in TSV, CSV and workbooks."""
+
+import csv
+import datetime
+import io
+import zipfile
+
+import openpyxl
+import pytest
+
+from keras_attention.errors import InputError
+from tests.text.corpora import PAIRS, delimited, tsv, workbook, zipped
+
+TABLES = {"tsv": tsv, "csv": delimited, "xlsx": lambda rows: workbook(Sheet=rows)}
+SWAPPED = [pair[::-1] for pair in PAIRS]
+CREDIT = "CC-BY 2.0 (France) Attribution: tatoeba.org #{0} (A) & #{0}1 (B)"
+
+
+@pytest.fixture(params=TABLES)
+def read_table(request, read):
+    return lambda rows, **flags: read(TABLES[request.param](rows), f"t.{request.param}", **flags)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        ("Source", "Target"),
+        ("SOURCE TEXT ", "target_text"),
+        ("sourceText", "targetText"),
+        ("en", "fr"),
+        ("en-US", "fr_CA"),
+        ("eng_Latn", "fra_Latn"),
+        ("English words/sentences", "French words/sentences"),
+        ("Englisch", "Französisch"),
+        ("英文", "中文"),
+        ("English (US)", "Français"),
+        ("Source (en)", "Target (fr)"),
+        ("English", "Our dialect"),
+        ("plain_form", "polite_form"),
+    ],
+)
+def test_a_header_is_no_pair(read_table, header):
+    body = [pair for pair in PAIRS if pair[0].endswith(".")]
+    assert read_table([header, *body]) == body
+
+
+@pytest.mark.parametrize(
+    "first",
+    [("Hello", "Bonjour"), ("English", "Anglais"), ("cat", "kat"), ("No.", "Non."), ("NA", "null")],
+)
+def test_a_short_pair_is_no_header(read_table, first):
+    assert read_table([first, *PAIRS]) == [first, *PAIRS]
+
+
+def test_flags_overrule_the_guess_at_a_header(read_table):
+    assert read_table([("en", "fr"), *PAIRS], header=False) == [("en", "fr"), *PAIRS]
+    assert read_table([("Mine", "Yours"), *PAIRS], header=True) == PAIRS
+    assert read_table([("Mine", "Yours"), *PAIRS], source="yours", target="mine") == SWAPPED
+
+
+@pytest.mark.parametrize("header", [[], [("English", "French")]])
+@pytest.mark.parametrize(
+    "above",
+    [
+        [("Our phrases",)],
+        [("Our phrases", ""), ("", "")],
+        [("# Exported today",), ("# By us",), ()],
+    ],
+)
+def test_titles_are_passed_over_and_named(read_table, caplog, above, header):
+    pairs = read_table(above + header + PAIRS)
+    # A sheet cannot tell a title from a first pair without a target; neither is trained on.
+    assert [pair for pair in pairs if all(pair)] == PAIRS
+    assert pairs != PAIRS or above[0][0] in caplog.text
+
+
+def test_details_above_a_header_are_titles(read_table):
+    assert read_table([("Client", "Acme"), ("Date", "May"), ("en", "fr"), *PAIRS]) == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (None, lambda n, a, b: (a, b, CREDIT.format(n))),
+        (None, lambda n, a, b: (str(n), a, str(n + 70), b)),
+        (None, lambda n, a, b: (f"menu.item_{n}", "news", a, b)),
+        (None, lambda n, a, b: ("", a, b, "")),
+        (None, lambda n, a, b: ("eng", "fra", a, b)),
+        (("", "Mine", "Yours"), lambda n, a, b: (str(n), a, b)),
+        (("id", "Comment", "en", "fr"), lambda n, a, b: (str(n), f"Seen {n} times.", a, b)),
+        (("target", "source"), lambda n, a, b: (b, a)),
+        (("source", "en", "fr"), lambda n, a, b: ("web", a, b)),
+        (("source_lang", "target_lang", "source", "target"), lambda n, a, b: ("en", "fr", a, b)),
+        (("en", "id"), lambda n, a, b: (a, b)),
+        (("en", "fr"), lambda n, a, b: (a, b, CREDIT.format(n))),
+    ],
+)
+def test_the_obvious_pair_is_taken(read_table, header, row):
+    rows = [row(n, *pair) for n, pair in enumerate(PAIRS)]
+    assert read_table([header, *rows] if header else rows) == PAIRS
+
+
+def test_the_choice_is_stated_and_can_be_changed(read_table, caplog):
+    rows = [("English", "de-DE", "fr"), ("A dog.", "Ein Hund.", "Un chien.")]
+    assert read_table(rows) == [("A dog.", "Ein Hund.")]
+    assert 'from "English" to "de-DE" (--source and --target can also choose "fr")' in caplog.text
+    assert read_table(rows, target="French") == [("A dog.", "Un chien.")]
+    assert read_table(rows, source="de") == [("Ein Hund.", "A dog.")]
+    assert read_table(rows, target="en") == [("Ein Hund.", "A dog.")]
+    assert read_table(rows, source="3", target="1", swap=True) == [("A dog.", "Un chien.")]
+    with pytest.raises(InputError, match=r"""no column 'es'. It has "English", "de-DE", "fr"""):
+        read_table(rows, target="es")
+    with pytest.raises(InputError, match="both choose"):
+        read_table(rows, source="1", target="en")
+
+
+def test_two_regions_of_a_language_need_a_choice(read_table):
+    rows = [("en", "pt-PT", "pt-BR"), ("The bus.", "O autocarro.", "O ônibus.")]
+    assert read_table(rows, target="pt_br") == [("The bus.", "O ônibus.")]
+    with pytest.raises(InputError, match="fits several"):
+        read_table(rows, target="pt")
+
+
+def test_blank_sides_are_handed_on_and_empty_rows_are_not(read_table):
+    rows = [PAIRS[0], ("", ""), ("Alone.", ""), (), ("", "Seul."), *PAIRS[1:]]
+    assert read_table(rows) == [PAIRS[0], ("Alone.", ""), ("", "Seul."), *PAIRS[1:]]
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+def test_line_breaks_in_a_cell_become_a_space(read, form):
+    rows = [("One \r\n two.", "Un\n\ndeux."), *PAIRS]
+    assert read(TABLES[form](rows), f"t.{form}") == [("One two.", "Un deux."), *PAIRS]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [('"Hello"', '"Bonjour"')],
+        [('"It opens', "here"), ('and closes"', "there")],
+        [('"A ""B"" C"', "x"), ('He said "no".', "y")],
+    ],
+)
+def test_a_quote_in_tsv_is_text(read, rows, encoding):
+    assert read(tsv(rows).encode(encoding)) == rows
+
+
+def test_a_spreadsheets_tab_separated_text_is_unquoted(read):
+    text = delimited([*PAIRS, ("Two\nlines.", "Deux.")], "\t")
+    assert read(text.encode("utf-16")) == [*PAIRS, ("Two lines.", "Deux.")]
+    assert read('"Yes, sir."\tOui.\r\n'.encode("utf-16")) == [("Yes, sir.", "Oui.")]
+    assert read(delimited(PAIRS, "\t", quoting=csv.QUOTE_ALL)) == PAIRS
+    assert read(text, format="tsv")[1][0] == '"""Look,"" she said."'
+
+
+def test_separators(read):
+    assert read("sep=;\n" + delimited([("a, b", "c, d")], ";")) == [("a, b", "c, d")]
+    assert read("Yes, sir.;Oui.\nNo, sir.;Non.\n", "t.csv")[1] == ("No, sir.", "Non.")
+    assert read("Yes; sir.,Oui.\nNo; sir.,Non.\n", "t.csv")[1] == ("No; sir.", "Non.")
+    assert read('en, fr\n"Yes, sir.", "Oui, chef."\n', "t.csv") == [("Yes, sir.", "Oui, chef.")]
+    assert read("a b ||| c, d\n") == read("a b=>c, d\n", separator="=>") == [("a b", "c, d")]
+
+
+def test_one_side_alone_is_not_cut_at_its_commas(read):
+    with pytest.raises(InputError, match=r"one column.*two aligned files"):
+        read("Well, it rains.\nYes, it does.\nSo, we stay.\n", "train.en")
+
+
+def test_malformed_rows_are_counted_and_cost_no_others(read, caplog):
+    lines = delimited([("en", "fr"), *PAIRS]).splitlines(keepends=True)
+    lines[2:2] = ['"Never closed,Jamais\n', "Fine,Bien\n", "Too,many,cells\n", "Too few\n"]
+    assert read("".join(lines), "t.csv") == [PAIRS[0], ("Fine", "Bien"), *PAIRS[1:]]
+    assert "1 pair with a misplaced or unclosed quote (line 3)" in caplog.text
+    assert "1 pair with more columns than the other rows (line 5)" in caplog.text
+    assert "1 pair with too few columns (line 6)" in caplog.text
+
+
+def test_an_unclosed_quote_far_from_any_other(read, caplog):
+    rows = [(f"Line {n}.", f"Ligne {n}.") for n in range(300)]
+    assert read('A.,B.\n"C.,D.\n' + delimited(rows), "t.csv") == [("A.", "B."), *rows]
+    assert "unclosed quote (line 2)" in caplog.text
+
+
+def test_cells_that_are_not_text(read):
+    shown = {
+        "12": (12.0, "General"),
+        "0.3": (0.1 + 0.2, "General"),
+        "7%": (0.07, "0%"),
+        "007": (7, "000"),
+        "2024-02-29": (datetime.date(2024, 2, 29), "yyyy-mm-dd"),
+        "TRUE": (True, "General"),
+        "a b": ("a_x000D_\nb", "General"),
+        "": ("#N/A", "General"),
+    }
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for row, (value, form) in enumerate(shown.values(), 1):
+        book.active.cell(row, 1, f"Row {row}.")
+        book.active.cell(row, 2, value).number_format = form
+    book.save(content)
+    assert [target for _, target in read(content.getvalue())] == list(shown)
+
+
+def test_sheets(read, caplog):
+    notes = [("Read me",), ("Owner", "Sales")]
+    content = workbook(Notes=notes, Empty=[], Train=[("en", "fr"), *PAIRS], Test=SWAPPED)
+    assert read(content) == PAIRS
+    assert '--sheet can choose "Notes", "Test"' in caplog.text
+    assert read(content, sheet="test") == read(content, sheet="4") == SWAPPED
+    with pytest.raises(InputError, match=r"""no sheet 'Dev'. It has "Notes", "Empty"""):
+        read(content, sheet="Dev")
+
+
+def edited_sheet(old, new):
+    with zipfile.ZipFile(io.BytesIO(workbook(Sheet=PAIRS))) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    assert old in files["xl/worksheets/sheet1.xml"]
+    files["xl/worksheets/sheet1.xml"] = files["xl/worksheets/sheet1.xml"].replace(old, new)
+    return zipped(files)
+
+
+def test_a_wrongly_declared_size_loses_no_rows(read):
+    assert read(edited_sheet(b'ref="A1:B6"', b'ref="A1:A1"')) == PAIRS
+
+
+def test_a_workbook_with_entities_is_refused(read):
+    with pytest.raises(InputError, match="XML entities"):
+        read(edited_sheet(b"<worksheet", b'<!DOCTYPE w [<!ENTITY a "b">]><worksheet'))
