@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import keras
 import numpy as np
@@ -14,6 +14,7 @@ Nest: TypeAlias = Any
 """Tensors in nested tuples, lists and dicts."""
 Shape: TypeAlias = Sequence[Any]
 """Sizes, with None for an unknown batch or length."""
+_Layer = TypeVar("_Layer", bound=keras.Layer)
 
 MINUS_INFINITY = float("-inf")
 _EXCLUDED = -1e30  # finite, so that a row with nothing left gives no NaN
@@ -56,9 +57,21 @@ def restore_quantization(layer: keras.Layer, description: Any) -> None:
         layer.quantize(**deserialize_parts(options, "config"))
 
 
+def inherited(owner: keras.Layer) -> dict[str, Any]:
+    """A new sublayer's settings. Keras passes on neither, so a frozen layer would reload thawed."""
+    return {"dtype": owner.dtype_policy, "trainable": owner.trainable}
+
+
+def adopt(owner: keras.Layer, part: _Layer) -> _Layer:
+    """`part`, frozen if the layer that it was passed to is."""
+    if part.trainable and not owner.trainable:
+        part.trainable = False
+    return part
+
+
 def dense(owner: keras.Layer, name: str, inputs: int, units: int, **options: Any) -> keras.Layer:
-    """A built `Dense` sublayer with its owner's precision, and by default no bias."""
-    options = {"use_bias": False, "dtype": owner.dtype_policy, **options}
+    """A built `Dense` sublayer with its owner's settings, and by default no bias."""
+    options = {"use_bias": False, **inherited(owner), **options}
     layer = Dense(units, name=name, **options)
     layer.build((None, inputs))
     return layer
@@ -74,6 +87,17 @@ def deserialize_parts(config: dict[str, Any], *names: str) -> dict[str, Any]:
     """`config`, with the named entries turned back into layers."""
     load = keras.saving.deserialize_keras_object
     return {key: load(value) if key in names else value for key, value in config.items()}
+
+
+def from_parts(cls: type[_Layer], config: dict[str, Any], *names: str) -> _Layer:
+    """`from_config` for a layer that adopts parts. One that was saved thawed stays so."""
+    arguments = deserialize_parts(config, *names)
+    thawed = [arguments[name] for name in names if getattr(arguments.get(name), "trainable", False)]
+    layer = cls(**arguments)
+    for part in thawed:
+        if not part.trainable:
+            part.trainable = True
+    return layer
 
 
 def boolean_mask(sequence: Tensor, mask: Tensor | None) -> Tensor:

@@ -63,7 +63,20 @@ class Window(keras.Layer):
     """The keys of what `details` returns."""
 
     def build(self, query_shape: Shape) -> None:
-        """Create the weights. By default, there are none."""
+        """Create the weights. By default, one step builds the sublayers made in `__init__`."""
+        scores, ones = ops.zeros((1, 1, 1), "float32"), ops.ones((1, 1, 1), "int32")
+        view = View(
+            mask=ones > 0,
+            positions=ones - 1,
+            steps=ones - 1,
+            lengths=ones,
+            centre=self._trial_centre(query_shape),
+            state=scores if self.has_state else None,
+        )
+        self.weigh(scores, view)
+
+    def _trial_centre(self, query_shape: Shape) -> Tensor | None:
+        return None
 
     def weigh(self, scores: Tensor, view: View) -> Tensor:
         """Turn float32 scores into weights of the same shape. By default, a softmax.
@@ -118,6 +131,11 @@ class Local(Window):
             lengths: `S`, `(batch, 1)` int32.
         """
         raise NotImplementedError(f"{type(self).__name__} must define `centre`.")
+
+    def _trial_centre(self, query_shape: Shape) -> Tensor:
+        query = ops.zeros((1, 1, query_shape[-1]), self.compute_dtype)
+        centre = self.centre(query, ops.zeros((1, 1), "int32"), ops.ones((1, 1), "int32"))
+        return ops.expand_dims(ops.cast(centre, "float32"), -1)
 
     def details(self, scores: Tensor, weights: Tensor, view: View) -> dict[str, Tensor]:
         return {"centre": ops.squeeze(view.centre, -1)}

@@ -12,10 +12,12 @@ from keras_attention._tensors import (
     Packing,
     Shape,
     Tensor,
+    adopt,
     boolean_mask,
-    deserialize_parts,
     dropout_scale,
     ensure_built,
+    from_parts,
+    inherited,
     merge_leading,
     real_positions,
     serializable,
@@ -36,15 +38,17 @@ class Attended(NamedTuple):
     trace: Trace
 
 
-def _part(name: str, value: Any, base: type, by_name: dict[str, Any], dtype: Any) -> Any:
+def _part(owner: keras.Layer, name: str, value: Any, base: type, by_name: dict[str, Any]) -> Any:
     if isinstance(value, base):
-        return value
+        return adopt(owner, value)
     if not isinstance(value, str):
         raise InputError(
             f"`{name}` must be a name or an instance of `{name}s.{base.__name__}`. "
             f"Received: {value!r}"
         )
-    return by_name[_checks.one_of(name, value, by_name)](dtype=dtype.name, name=name)
+    kind = by_name[_checks.one_of(name, value, by_name)]
+    # The policy's name, because a part without `get_config` can only save plain arguments.
+    return adopt(owner, kind(dtype=owner.dtype_policy.name, name=name))
 
 
 def allows_heads(part: scores.Score | windows.Window) -> bool:
@@ -93,8 +97,8 @@ class Attention(keras.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.supports_masking = True
-        self.score = _part("score", score, scores.Score, scores._BY_NAME, self.dtype_policy)
-        self.window = _part("window", window, windows.Window, windows._BY_NAME, self.dtype_policy)
+        self.score = _part(self, "score", score, scores.Score, scores._BY_NAME)
+        self.window = _part(self, "window", window, windows.Window, windows._BY_NAME)
         self.num_heads = _checks.optional_whole_number("num_heads", num_heads)
         self.dropout = _checks.rate("dropout", dropout)
         self.seed = seed
@@ -102,7 +106,7 @@ class Attention(keras.Layer):
         self.heads = None
         if self.num_heads:
             self._check_heads_apply()
-            self.heads = Heads(self.num_heads, dtype=self.dtype_policy, name="heads")
+            self.heads = Heads(self.num_heads, **inherited(self), name="heads")
 
     def _check_heads_apply(self) -> None:
         for part in (self.score, self.window):
@@ -310,7 +314,7 @@ class Attention(keras.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Attention":
-        return cls(**deserialize_parts(config, "score", "window"))
+        return from_parts(cls, config, "score", "window")
 
 
 def _check_arguments(

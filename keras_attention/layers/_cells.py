@@ -1,6 +1,6 @@
 """Decoder cells: one step of each paper's decoder. `Decoder` runs them."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import keras
 from keras import ops, tree
@@ -9,12 +9,13 @@ from keras_attention._tensors import (
     Nest,
     Shape,
     Tensor,
+    adopt,
     boolean_mask,
     count_real,
     dense,
-    deserialize_parts,
     dropout_scale,
     ensure_built,
+    from_parts,
     gather_steps,
     merge_leading,
     real_first,
@@ -58,6 +59,12 @@ class Cell(Recurrent):
         self.stack = self._stack("rnn", inputs_shape[-1], self.units)
         if self.attention:
             ensure_built(self.attention, (None, None, self.units), memory_shape)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InputError(
+            f"A `{type(self).__name__}` cannot be called, or run by `keras.layers.RNN`. Wrap it in "
+            "`keras_attention.layers.Decoder`, and call that."
+        )
 
     def prepare(self, memory: Tensor, mask: Tensor | None) -> Nest:
         """The work that depends on the source alone."""
@@ -120,7 +127,7 @@ class AttentionalCell(Cell):
                 "`attention` must be a `keras_attention.layers.Attention`, or one of its presets. "
                 f"Received: {attention!r}"
             )
-        self.attention = attention
+        self.attention = adopt(self, attention)
 
     def prepare(self, memory: Tensor, mask: Tensor | None) -> Nest:
         return self.attention.prepare(memory, mask)
@@ -139,7 +146,7 @@ class AttentionalCell(Cell):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "AttentionalCell":
-        return cls(**deserialize_parts(config, "attention"))
+        return from_parts(cls, config, "attention")
 
 
 class MaxoutCell(Cell):

@@ -12,9 +12,10 @@ from keras_attention._tensors import (
     Packing,
     Shape,
     Tensor,
+    adopt,
     dense,
-    deserialize_parts,
     ensure_built,
+    from_parts,
     merge_leading,
     serializable,
 )
@@ -54,7 +55,7 @@ class Decoder(keras.Layer):
             )
         super().__init__(**{"dtype": cell.dtype_policy, **kwargs})
         self.supports_masking = True
-        self.cell = cell
+        self.cell = adopt(self, cell)
 
     @property
     def attention(self) -> Attention | None:
@@ -161,6 +162,8 @@ class Decoder(keras.Layer):
                 f"(batch, {self.cell.units}): for each layer h, and then c if it is an LSTM. "
                 f"Received: {shapes}"
             )
+        for tensor in tree.flatten(state):
+            _checks.same_batch(inputs=inputs, initial_state=tensor)
 
     def compute_output_spec(
         self,
@@ -186,4 +189,4 @@ class Decoder(keras.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Decoder":
-        return cls(**deserialize_parts(config, "cell"))
+        return from_parts(cls, config, "cell")

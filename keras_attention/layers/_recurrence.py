@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_attention import _checks
-from keras_attention._tensors import Shape, Tensor, dense
+from keras_attention._tensors import Shape, Tensor, dense, inherited
 
 State = tuple[Tensor, ...]
 """`(h, c)` for an LSTM, otherwise `(h,)`. Each is `(rows, units)`."""
@@ -112,7 +112,7 @@ class Recurrent(keras.Layer):
     def _stack(self, name: str, input_width: int, units: int) -> list[Recurrence]:
         stack = []
         for depth in range(self.num_layers):
-            stack.append(_KINDS[self.rnn](units, dtype=self.dtype_policy, name=f"{name}_{depth}"))
+            stack.append(_KINDS[self.rnn](units, **inherited(self), name=f"{name}_{depth}"))
             stack[-1].build((None, self.units if depth else input_width))
         return stack
 
