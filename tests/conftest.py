@@ -1,7 +1,12 @@
 """Settings that all tests share. Keras is imported only if a collected test needs it."""
 
+import os
+
 import hypothesis
 import pytest
+
+# With tiny models, nearly all of JAX's time would go into optimising them.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 hypothesis.settings.register_profile(
     "repeatable",

@@ -1,5 +1,7 @@
 """Random weights and inputs, and comparisons that work on every backend."""
 
+import contextlib
+
 import keras
 import numpy as np
 
@@ -56,3 +58,13 @@ def assert_close(actual, expected, tolerance=2e-5):
         )
         assert got.shape == wanted.shape
         np.testing.assert_allclose(got, wanted, tolerance, tolerance, equal_nan=False)
+
+
+@contextlib.contextmanager
+def dtype_policy(name):
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(previous)

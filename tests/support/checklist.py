@@ -1,0 +1,353 @@
+"""What every public layer must pass. A test module gets all of it from one call:
+
+    TestPooling = checklist(
+        Case("pooling", layers.AttentionPooling, {"inputs": Argument(("time", 4), mask="mask")}),
+    )
+
+The cases of one call share a fresh process for reloading, and another for the C++ loader.
+"""
+
+import json
+import warnings
+
+import keras
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from keras import ops, tree
+
+import keras_attention
+from tests.support.cases import Argument, Case, Objective, layer_of, run
+from tests.support.native import run_native
+from tests.support.reloading import run_reloaded
+from tests.support.tensors import assert_close, dtype_policy, to_numpy
+
+__all__ = ["Argument", "Case", "checklist"]
+
+_TURNS = 5
+_LONG = 3000
+_EXAMPLES = 2 if keras.config.backend() == "jax" else 6  # JAX compiles for each new shape
+
+
+def config_round_trip(case):
+    model = case.model()
+    config = json.loads(json.dumps(keras.saving.serialize_keras_object(layer_of(model))))
+    copy = case.model(keras.saving.deserialize_keras_object(config))
+    assert _settings(layer_of(copy)) == _settings(layer_of(model))
+    assert_close(run(copy, case.inputs()), run(model, case.inputs()))
+
+
+def _settings(layer):
+    return json.loads(
+        json.dumps(layer.get_config()),
+        object_hook=lambda entries: {k: v for k, v in entries.items() if k != "build_config"},
+    )
+
+
+def frozen_layers_stay_frozen(case):
+    layer = case.make()
+    layer.trainable = False
+    assert not case.model(layer).trainable_weights
+    assert not case.model(type(layer).from_config(layer.get_config())).trainable_weights
+
+
+def symbolic_shapes_equal_real_ones(case):
+    model = case.model()
+    real = run(model, case.inputs())
+    known = case.call(layer_of(model), case.placeholders(case.lengths, batch=3))
+    assert [(x.shape, x.dtype) for x in known] == [(x.shape, x.dtype.name) for x in real]
+    assert all(x.shape[0] is None for x in model.outputs)
+
+
+def padding_changes_nothing(case):
+    """Any batch, lengths and masks, with NaN under them: each row is as it would be alone."""
+    model = case.model()
+
+    @settings(max_examples=_EXAMPLES, phases=[Phase.generate])
+    @given(st.data())
+    def check(data):
+        batch, real = data.draw(st.integers(1, 3)), {}
+        for name in case.lengths:
+            flags = st.booleans() if name in case.masks.values() else st.just(True)
+            shape = (batch, data.draw(st.integers(1, 6) | st.integers(13, 18)))
+            real[name] = data.draw(arrays(bool, shape, elements=flags, fill=st.nothing()))
+            real[name][-1, data.draw(st.integers(0, shape[1] - 1))] = True
+        _assert_as_alone(case, model, real, rows=[batch - 1])
+
+    _assert_as_alone(case, model, case.mixed_padding(), rows=range(3))
+    check()
+
+
+def _output_lengths(case, model):
+    """For each axis of each output but the batch, the variable length that it has, or None."""
+    names = {size: name for name, size in case.lengths.items()}
+    known = case.call(layer_of(model), case.placeholders(case.lengths))
+    return [
+        [None if size else names.get(n) for size, n in zip(x.shape[1:], y.shape[1:], strict=True)]
+        for x, y in zip(tree.flatten(model.output), known, strict=True)
+    ]
+
+
+def _assert_as_alone(case, model, real, rows):
+    inputs = case.inputs(real)
+    outputs = run(model, inputs)
+    assert all(np.isfinite(x).all() for x in outputs)
+    for row in rows:
+        alone = _call_without_masks(case, layer_of(model), case.unpadded(inputs, row))
+        for output, lengths, expected in zip(
+            outputs, _output_lengths(case, model), alone, strict=True
+        ):
+            output = output[row]
+            for axis, length in enumerate(lengths):
+                if length is not None:
+                    padding = output.compress(~real[length][row], axis)
+                    assert not (case.zero_at_padding and padding.any())
+                    output = output.compress(real[length][row], axis)
+            assert_close(output, expected[0], 1e-4)
+
+
+def _call_without_masks(case, layer, inputs):
+    if keras.config.backend() != "jax":
+        return case.call(layer, inputs)
+    import jax  # one compilation, instead of one for each operation
+
+    return jax.jit(lambda x: case.call(layer, x))(inputs)
+
+
+def upstream_masks_are_used(case):
+    model, inputs = case.model(), case.inputs(padding=0)
+    placeholders = {name: x for name, x in case.placeholders().items() if name in case.arguments}
+    masked = {
+        name: keras.layers.Masking()(x) if case.arguments[name].mask else x
+        for name, x in placeholders.items()
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*mask")
+        implicit = keras.Model(placeholders, case.call(layer_of(model), masked))
+        actual = run(implicit, {name: inputs[name] for name in placeholders})
+    assert_close(actual, run(model, inputs))
+
+
+def fully_masked_rows_stay_finite(case):
+    model, real = case.model(), case.mixed_padding()
+    for row, length in enumerate(sorted(set(case.masks.values()))):
+        real[length][[row % 2, 2]] = False
+    _assert_as_alone(case, model, real, rows=[])
+    if case.masks and case.zero_at_padding:
+        assert not any(x[2].any() for x in run(model, case.inputs(real))[:1])
+    assert all(np.isfinite(x).all() for x in Objective(model, case.inputs(real))()[1])
+
+
+def lengths_1_and_3000(case):
+    """Each length in turn is long. A row with three real steps far apart is as it is alone."""
+    model = case.model()
+    for long in [None, *case.lengths]:
+        real = {x: np.ones((2, _LONG if x == long else 1), bool) for x in case.lengths}
+        sparse = long in case.masks.values()
+        if sparse:
+            real[long][1] = np.isin(np.arange(_LONG), [1, 2050, _LONG - 1])
+        _assert_as_alone(case, model, real, rows=[1] if sparse or long is None else [])
+
+
+def every_weight_gets_its_gradient(case):
+    objective = Objective(case.model(), case.inputs())
+    _, gradients = objective()
+    for at, (name, gradient) in enumerate(zip(objective.names, gradients, strict=True)):
+        assert np.isfinite(gradient).all(), name
+        assert not gradient[np.isnan(objective.point[at])].any(), f"{name}, under its mask"
+        assert name in case.arguments or gradient.any(), name
+        if case.exact_gradients and gradient.any():
+            _assert_finite_difference(objective, at, gradient)
+
+
+def _assert_finite_difference(objective, at, gradient):
+    norm = np.linalg.norm(gradient)
+    noise = np.random.default_rng(at).normal(size=gradient.shape)
+    direction = gradient / norm + noise / (2 * np.linalg.norm(noise))
+
+    def slope(step):
+        points = [list(objective.point), list(objective.point)]
+        for point, sign in zip(points, (1, -1), strict=True):
+            point[at] = np.asarray(point[at] + sign * step * direction, "float32")
+        return (objective(points[0])[0] - objective(points[1])[0]) / (2 * step)
+
+    # A long step may cross a kink, such as a window's edge; a short one drowns in rounding.
+    expected = pytest.approx(np.sum(gradient * direction), rel=0.02, abs=2e-3)
+    assert any(slope(step) == expected for step in (1e-2, 1e-3)), objective.names[at]
+
+
+def _mixed_precision(case, policy):
+    inputs = case.inputs()
+    expected = run(case.model(), inputs)
+    with dtype_policy(policy):
+        model = case.model()
+    actual = run(model, inputs)
+    assert model.outputs[0].dtype == policy.removeprefix("mixed_")
+    assert [x.dtype.name for x in actual] == [x.dtype for x in tree.flatten(model.output)]
+    for got, wanted in zip(actual, expected, strict=True):
+        assert np.isfinite(got.astype("float32")).all()
+        # Rounding may tip a close choice of position, so a few values may be far off.
+        assert np.isclose(got.astype("float32"), wanted, 0.05, 0.05).mean() > 0.8
+    assert all(np.isfinite(x).all() for x in Objective(model, inputs)()[1])
+
+
+def mixed_float16(case):
+    _mixed_precision(case, "mixed_float16")
+
+
+def mixed_bfloat16(case):
+    _mixed_precision(case, "mixed_bfloat16")
+
+
+def _train_a_step(model, inputs):
+    """One step on the sum of the squared outputs, which must move every weight."""
+    before = [x.copy() for x in to_numpy(list(model.trainable_weights))]
+    assert np.isfinite(model.train_on_batch(inputs, np.zeros(3, "float32")))
+    for weight, old in zip(model.trainable_weights, before, strict=True):
+        assert np.isfinite(to_numpy(weight)).all() and (to_numpy(weight) != old).any(), weight.path
+
+
+def _trainer(model, jit_compile):
+    squares = [
+        ops.sum(ops.square(ops.cast(x, "float32")), axis=tuple(range(1, len(x.shape))))
+        for x in model.outputs
+    ]
+    trainer = keras.Model(model.input, sum(squares))
+    trainer.compile(keras.optimizers.SGD(0.1), "mae", jit_compile=jit_compile)
+    return trainer
+
+
+def jit_compile(case):
+    if keras.config.backend() == "torch":
+        pytest.skip("compiling for PyTorch takes minutes, and needs a C++ compiler")
+    model, inputs = case.model(), case.inputs()
+    model.compile(jit_compile=True)
+    assert model.jit_compile
+    assert_close(run(model, inputs), tree.flatten(model(inputs)), 1e-4)
+    if model.trainable_weights:
+        _train_a_step(_trainer(model, jit_compile=True), inputs)
+
+
+@pytest.mark.tensorflow
+def one_graph_trains_on_any_batch_and_length(case):
+    import tensorflow as tf
+
+    model = case.model()
+
+    @tf.function(
+        input_signature=[{k: tf.TensorSpec(x.shape, x.dtype) for k, x in model.input.items()}]
+    )
+    def trace(inputs):
+        floats = [inputs[name] for name in case.arguments]
+        with tf.GradientTape() as tape:
+            tape.watch(floats)
+            loss = [tf.reduce_sum(x**2) for x in tree.flatten(model(inputs, training=True))]
+        gradients = tape.gradient(loss, [*floats, *model.trainable_weights])
+        return model(inputs), [tf.convert_to_tensor(x) for x in gradients if x is not None]
+
+    shapes = [{x: np.ones((1, size), bool) for x in case.lengths} for size in (1, 14)]
+    for inputs in map(case.inputs, [None, *shapes]):
+        outputs, gradients = trace(inputs)
+        assert_close(outputs, model(inputs), 1e-4)
+        assert gradients and all(np.isfinite(x).all() for x in gradients)
+
+
+def _assert_each(cases, actual, expected):
+    for case, got, wanted in zip(cases, actual, expected, strict=True):
+        try:
+            assert_close(got, wanted, 1e-4)
+        except AssertionError as error:
+            error.add_note(f"in the case {case.name!r}")
+            raise
+
+
+def _reload(cases, directory, backend, modules):
+    jobs = [(case.model(), case.inputs()) for case in cases]
+    actual = run_reloaded(jobs, directory, backend, modules)
+    _assert_each(cases, actual, [run(*job) for job in jobs])
+
+
+def _export(cases, directory):
+    jobs, expected = [], []
+    for number, case in enumerate(cases):
+        model, inputs = case.model(), case.inputs()
+        version = keras_attention.export_model(model, directory / str(number))
+        jobs.append((version, inputs, "serving_default"))
+        expected.append(model(inputs))
+    actual = [{name: np.array(x) for name, x in reply.items()} for reply in run_native(jobs)]
+    _assert_each(cases, actual, expected)
+
+
+_CHECKS = (
+    config_round_trip,
+    symbolic_shapes_equal_real_ones,
+    padding_changes_nothing,
+    upstream_masks_are_used,
+    fully_masked_rows_stay_finite,
+    lengths_1_and_3000,
+    every_weight_gets_its_gradient,
+    mixed_float16,
+    mixed_bfloat16,
+    jit_compile,
+    one_graph_trains_on_any_batch_and_length,
+    frozen_layers_stay_frozen,
+)
+
+
+def _is_quick(case, check_number):
+    return case.turn is None or case.turn % _TURNS == check_number % _TURNS
+
+
+def _each_case(check, number, cases):
+    rows = [
+        pytest.param(case, id=case.name, marks=() if _is_quick(case, number) else pytest.mark.slow)
+        for case in cases
+    ]
+
+    @pytest.mark.parametrize("case", rows)
+    def test(self, case):
+        keras.utils.set_random_seed(0)
+        check(case)
+
+    test.pytestmark = [*test.pytestmark, *getattr(check, "pytestmark", [])]
+    return test
+
+
+def _in_two_groups(cases, number):
+    quick = [case for case in cases if _is_quick(case, number)]
+    rest = [case for case in cases if not _is_quick(case, number)]
+    groups = [
+        pytest.param(quick, id="quick"),
+        pytest.param(rest, id="rest", marks=pytest.mark.slow),
+    ]
+    return pytest.mark.parametrize("group", [group for group in groups if group.values[0]])
+
+
+def checklist(*cases, modules=()):
+    """A test class that runs every check on every case. Give it a name that starts with `Test`.
+
+    `modules` are imported by the process that reloads, to register a test's own classes.
+    """
+
+    class Checklist:
+        @_in_two_groups(cases, len(_CHECKS))
+        def test_reloads_in_a_fresh_process(self, group, tmp_path):
+            """That process is on TensorFlow, whichever backend saved the file."""
+            _reload(group, tmp_path, "tensorflow", modules)
+
+        @pytest.mark.tensorflow
+        @_in_two_groups(cases, len(_CHECKS) + 1)
+        def test_exports_to_the_cpp_loader(self, group, tmp_path):
+            _export(group, tmp_path)
+
+        @pytest.mark.slow
+        @pytest.mark.tensorflow
+        @pytest.mark.parametrize("backend", ["jax", "torch"])
+        def test_reloads_on_another_backend(self, backend, tmp_path):
+            _reload([case for case in cases if _is_quick(case, 0)], tmp_path, backend, modules)
+
+    for number, check in enumerate(_CHECKS):
+        setattr(Checklist, f"test_{check.__name__}", _each_case(check, number, cases))
+    return Checklist
