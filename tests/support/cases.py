@@ -34,6 +34,7 @@ class Case:
         zero_at_padding: Whether outputs are exactly 0 at masked steps.
         turn: If given, one check in five runs by default and the rest are slow. Cases with the
             turns 0 to 4 share all the checks out among them.
+        always_float32: Whether the first output is float32 under mixed precision too.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Case:
     exact_gradients: bool = True
     zero_at_padding: bool = True
     turn: int | None = None
+    always_float32: bool = False
 
     @property
     def lengths(self):

@@ -184,7 +184,8 @@ def _mixed_precision(case, policy):
     with dtype_policy(policy):
         model = case.model()
     actual = run(model, inputs)
-    assert model.outputs[0].dtype == policy.removeprefix("mixed_")
+    dtype = "float32" if case.always_float32 else policy.removeprefix("mixed_")
+    assert model.outputs[0].dtype == dtype
     assert [x.dtype.name for x in actual] == [x.dtype for x in tree.flatten(model.output)]
     for got, wanted in zip(actual, expected, strict=True):
         assert np.isfinite(got.astype("float32")).all()
