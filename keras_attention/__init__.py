@@ -10,12 +10,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from keras_attention import layers, models, scores, search, windows
     from keras_attention.export import export_model
+    from keras_attention.models._inspection import attention_weights
     from keras_attention.models._loading import load_model
 
 __version__ = "0.1.0"
-__all__ = ["export_model", "layers", "load_model", "models", "scores", "search", "windows"]
+__all__ = [
+    "attention_weights",
+    "export_model",
+    "layers",
+    "load_model",
+    "models",
+    "scores",
+    "search",
+    "windows",
+]
 
-_FUNCTION_HOMES = {"export_model": "export", "load_model": "models._loading"}
+_FUNCTION_HOMES = {
+    "attention_weights": "models._inspection",
+    "export_model": "export",
+    "load_model": "models._loading",
+}
 _BUILDING_BLOCKS = ("scores", "search", "windows")
 """The layers and models import these, so registering from here would be circular."""
 

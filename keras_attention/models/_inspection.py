@@ -1,0 +1,187 @@
+"""Reading the attention weights out of anyone's model.
+
+The model runs once, uncompiled, while the `call` of each attention layer is wrapped. A second graph
+from `clone_model` would leave its nodes on the user's layers, and could not see into their blocks.
+"""
+
+import collections
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_attention._tensors import Nest, Tensor
+from keras_attention.errors import InputError
+from keras_attention.layers._cells import Cell
+
+_FLAG = "return_attention_scores"
+_ONE_AT_A_TIME = threading.RLock()
+
+
+def attention_weights(model: keras.Model, inputs: Nest) -> dict[str, np.ndarray]:
+    """The weights that each attention layer of `model` gives to `inputs`, in inference.
+
+    An attention layer is one whose `call` takes `return_attention_scores`: this package's
+    attention, pooling and decoders, and Keras's own. It may be inside a nested model, a
+    `TimeDistributed` or a layer of your own. The model is left as it was.
+
+    ```python
+    weights = keras_attention.attention_weights(model, ids[:8])
+    weights["attention_pooling"]  # (8, time)
+    ```
+
+    Args:
+        model: A built model: functional, `Sequential` or subclassed.
+        inputs: One batch, arranged as for `predict`.
+
+    Returns:
+        Float32 arrays by layer name, each shaped as under `return_attention_scores=True`.
+        `TimeDistributed` adds its time axis after the batch. Layers that share a name go by their
+        paths, such as `"encoder/attention"`. The further calls of a layer are `"name:1"`,
+        `"name:2"` and so on, in the order in which Keras runs them; for parallel branches that need
+        not be the order in which they were written.
+    """
+    if not isinstance(model, keras.Layer) or not model.built:
+        raise InputError(f"`model` must be a Keras model that is built. Received: {model!r}")
+    paths = _layer_paths(model)
+    recorder = _Recorder()
+    # The scope keeps stateful layers and seeds from moving on.
+    with _ONE_AT_A_TIME, contextlib.ExitStack() as wrapped, keras.StatelessScope():
+        for layer in paths:
+            if _attends(layer):
+                wrapped.enter_context(_wrapping(layer, recorder.attend))
+            elif isinstance(layer, keras.layers.TimeDistributed):
+                wrapped.enter_context(_wrapping(layer, recorder.distribute))
+        model(_as_arrays(inputs, model), training=False)
+    if not recorder.calls:
+        raise InputError(
+            f"The model {model.name!r} runs no attention layer: none whose `call` takes `{_FLAG}`, "
+            "and no `Decoder` with an attentional cell."
+        )
+    return _by_name(recorder.calls, paths)
+
+
+class _Recorder:
+    """Stands in for the `call` of layers, and keeps the weights of each call."""
+
+    def __init__(self) -> None:
+        self.calls: dict[keras.Layer, list[np.ndarray]] = {}
+
+    def attend(self, layer: keras.Layer, call: Callable[..., Any], bound: Any) -> Any:
+        asked = bound.arguments.get(_FLAG, bound.signature.parameters[_FLAG].default)
+        bound.arguments[_FLAG] = True
+        results, _ = self._apart(call, bound)  # the attention inside it is its own business
+        if not (isinstance(results, tuple | list) and results[1:] and ops.is_tensor(results[1])):
+            raise InputError(
+                f"With `{_FLAG}=True`, the layer {layer.name!r} must return its output and then "
+                "one tensor of weights."
+            )
+        output, weights, *rest = results
+        self.calls.setdefault(layer, []).append(_to_array(weights))
+        if asked:
+            return results
+        return (output, *rest) if rest else output
+
+    def distribute(self, layer: keras.Layer, call: Callable[..., Any], bound: Any) -> Any:
+        """Outside a compiled function, `TimeDistributed` calls its layer once for each step."""
+        outputs, inside = self._apart(call, bound)
+        for inner, arrays in inside.items():
+            per_step = len(arrays) // outputs.shape[1]
+            stacked = [np.stack(arrays[at::per_step], axis=1) for at in range(per_step)]
+            self.calls.setdefault(inner, []).extend(stacked)
+        return outputs
+
+    def _apart(self, call: Callable[..., Any], bound: Any) -> tuple[Any, dict[Any, Any]]:
+        """The results of a call, and what was recorded during it."""
+        outside, self.calls = self.calls, {}
+        try:
+            return call(*bound.args, **bound.kwargs), self.calls
+        finally:
+            self.calls = outside
+
+
+@contextlib.contextmanager
+def _wrapping(layer: keras.Layer, stand_in: Callable[..., Any]) -> Iterator[None]:
+    """Send this thread's calls of `layer` through `stand_in`. Other threads notice nothing."""
+    call, thread, attributes = layer.call, threading.get_ident(), vars(layer)
+    own_call = attributes.get("call")
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != thread:
+            return call(*args, **kwargs)
+        return stand_in(layer, call, inspect.signature(call).bind(*args, **kwargs))
+
+    attributes["call"] = wrapper
+    try:
+        yield
+    finally:
+        del attributes["call"]
+        if own_call is not None:
+            attributes["call"] = own_call
+
+
+def _attends(layer: keras.Layer) -> bool:
+    cell = getattr(layer, "cell", None)
+    if isinstance(cell, Cell) and cell.attention is None:
+        return False
+    return _FLAG in inspect.signature(layer.call).parameters
+
+
+def _layer_paths(model: keras.Layer) -> dict[keras.Layer, str]:
+    """Every layer under `model`, each with its shortest path."""
+    paths, waiting = {model: ""}, collections.deque([model])
+    while waiting:
+        parent = waiting.popleft()
+        # Keras has no public list of a plain layer's sublayers.
+        for layer in _layers_in(list(vars(parent).values())):
+            if layer not in paths:
+                paths[layer] = f"{paths[parent]}/{layer.name}".removeprefix("/")
+                waiting.append(layer)
+    return paths
+
+
+def _layers_in(value: Any) -> Iterator[keras.Layer]:
+    if isinstance(value, keras.Layer):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _layers_in(item)
+
+
+def _by_name(
+    calls: dict[keras.Layer, list[np.ndarray]], paths: dict[keras.Layer, str]
+) -> dict[str, np.ndarray]:
+    namesakes = collections.Counter(layer.name for layer in calls)
+    named = collections.defaultdict(list)
+    for layer, arrays in calls.items():
+        named[layer.name if namesakes[layer.name] == 1 else paths[layer]].extend(arrays)
+    return {
+        f"{name}:{count}" if count else name: array
+        for name, arrays in named.items()
+        for count, array in enumerate(arrays)
+    }
+
+
+def _as_arrays(inputs: Nest, model: keras.Layer) -> Nest:
+    """`inputs`, with lists of numbers or strings turned into arrays."""
+
+    def convert(value: Any) -> Any:
+        is_plain = isinstance(value, list | tuple) and all(
+            map(np.isscalar, keras.tree.flatten(value))
+        )
+        return np.asarray(value) if is_plain else value
+
+    if isinstance(inputs, Mapping):
+        return {name: convert(value) for name, value in inputs.items()}
+    if isinstance(inputs, list | tuple) and len(getattr(model, "inputs", ())) > 1:
+        return list(map(convert, inputs))
+    return convert(inputs)
+
+
+def _to_array(weights: Tensor) -> np.ndarray:
+    return np.array(ops.convert_to_numpy(ops.cast(weights, "float32")))
