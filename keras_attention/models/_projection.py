@@ -53,10 +53,9 @@ class VocabularyProjection(keras.Layer):
         )
 
     def _tied_product(self) -> Callable[[Tensor], Tensor]:
-        table = ops.cast(self.table(), self.compute_dtype)
-        return lambda outputs: ops.einsum(
-            "...w,vw->...v", ops.cast(outputs, self.compute_dtype), table
-        )
+        # An einsum here made TensorFlow's whole search several times slower.
+        matrix = ops.transpose(ops.cast(self.table(), self.compute_dtype))
+        return lambda outputs: ops.matmul(ops.cast(outputs, self.compute_dtype), matrix)
 
     def call(self, outputs: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.projector()(outputs)
