@@ -11,7 +11,7 @@ import keras
 
 from keras_attention import windows
 from keras_attention.errors import InputError
-from keras_attention.models import Seq2Seq, bahdanau, cho, luong
+from keras_attention.models import Seq2Seq, bahdanau, cho, luong, transformer
 from keras_attention.text import _vocabulary
 from keras_attention.text._corpus import Pair
 from keras_attention.text._tokenizer import Tokenizer
@@ -20,8 +20,8 @@ from keras_attention.translation import Translator
 
 _log = logging.getLogger(__name__)
 
-_MODELS = {function.__name__: function for function in (luong, bahdanau, cho)}
-_NOT_ARGUMENTS = ("model", "estimator", "vocab_size")
+_MODELS = {function.__name__: function for function in (luong, bahdanau, cho, transformer)}
+_NOT_ARGUMENTS = ("model", "estimator", "vocab_size", "vocab_type")
 
 
 def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
@@ -29,7 +29,7 @@ def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
         return Translator.load(settings.init_from)
     options = _model_options(settings)
     lines = itertools.chain.from_iterable(pair[:2] for pair in pairs)
-    vocabulary = _vocabulary.learn(lines, settings.vocab_size, settings.seed)
+    vocabulary = _vocabulary.learn(lines, settings.vocab_size, settings.seed, settings.vocab_type)
     size = _vocabulary.size_of(vocabulary)
     if size < settings.vocab_size:
         _log.info(f"the corpus fills {size:,} of the {settings.vocab_size:,} vocabulary pieces")

@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_attention import _checks
 from keras_attention.errors import InputError
-from keras_attention.text._vocabulary import SMALLEST_SIZE
+from keras_attention.text._vocabulary import SMALLEST_SIZE, TYPES
 
 DEFAULT_EPOCHS = 15
 _SCORES = ("dot", "scaled_dot", "general", "additive", "concat", "location", "coverage")
@@ -42,18 +42,27 @@ def _seed(name: str, value: int) -> None:
 class Settings:
     """In the group "model", None leaves the choice to the model's function."""
 
-    model: str = _setting("model", "luong", ("luong", "bahdanau", "cho"), "the architecture")
+    model: str = _setting(
+        "model", "luong", ("luong", "bahdanau", "cho", "transformer"), "the architecture"
+    )
     score: str | None = _setting(
-        "model", None, _SCORES, "the attention score (luong: general; bahdanau: additive)"
+        "model",
+        None,
+        _SCORES,
+        "the attention score (luong: general; bahdanau: additive; transformer: scaled_dot)",
     )
     window: str | None = _setting("model", None, _WINDOWS, "the attention window (default: global)")
     radius: int | None = _setting("model", None, int, "the radius of a local window (default: 10)")
     estimator: str | None = _setting(
         "model", None, ("straight_through", "reinforce"), "how a hard window learns"
     )
-    units: int | None = _setting("model", None, int, "the model's width (default: 256)")
-    num_layers: int | None = _setting("model", None, int, "layers on each side (default: 1)")
-    num_heads: int | None = _setting("model", None, int, "attention heads")
+    units: int | None = _setting(
+        "model", None, int, "the model's width (default: 256; transformer: 128)"
+    )
+    num_layers: int | None = _setting(
+        "model", None, int, "layers on each side (default: 1; transformer: 4)"
+    )
+    num_heads: int | None = _setting("model", None, int, "attention heads (transformer: 4)")
     rnn: str | None = _setting(
         "model", None, ("lstm", "gru", "simple"), "the recurrent unit (luong: lstm; others: gru)"
     )
@@ -61,10 +70,17 @@ class Settings:
         "model", None, bool, "whether luong's decoder reads its last output (default: yes)"
     )
     dropout: float | None = _setting(
-        "model", None, float, "the share of units dropped (default: 0.3)", _checks.rate
+        "model",
+        None,
+        float,
+        "the share of units dropped (default: 0.3; transformer: 0.2)",
+        _checks.rate,
     )
     vocab_size: int = _setting(
         "model", 8000, int, "the most pieces in the joint vocabulary", _at_least(SMALLEST_SIZE)
+    )
+    vocab_type: str = _setting(
+        "model", "bpe", TYPES, "subwords; or words or characters, with unknown ones copied over"
     )
 
     epochs: int | None = _setting(

@@ -1,0 +1,122 @@
+"""One layer of a transformer's encoder or decoder, with the norm before each branch."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_attention._tensors import (
+    Shape,
+    Tensor,
+    dense,
+    describe_quantization,
+    ensure_built,
+    masked_softmax,
+    restore_quantization,
+)
+from keras_attention.layers._attention import Attention
+
+Cache = tuple[Tensor, Tensor]
+"""The keys and the values of the steps so far, each `(rows, heads, steps, head width)`."""
+
+
+def norm(owner: keras.Layer, name: str, width: int) -> keras.Layer:
+    layer = keras.layers.LayerNormalization(epsilon=1e-5, dtype=owner.dtype_policy, name=name)
+    layer.build((None, None, width))
+    return layer
+
+
+class SelfAttention(keras.layers.MultiHeadAttention):
+    """Keras's layer, which can also take one step at a time."""
+
+    def empty_cache(self, rows: Any) -> Cache:
+        empty = ops.zeros((rows, self.num_heads, 0, self.key_dim), self.compute_dtype)
+        return empty, empty
+
+    def step(self, inputs: Tensor, cache: Cache) -> tuple[Tensor, Cache]:
+        """Let `(rows, 1, width)` attend to itself and the cached steps."""
+        query, key, value = (
+            ops.swapaxes(project(inputs), 1, 2)
+            for project in (self.query_dense, self.key_dense, self.value_dense)
+        )
+        keys, values = ops.concatenate([cache[0], key], 2), ops.concatenate([cache[1], value], 2)
+        scores = ops.einsum("rhtw,rhsw->rhts", query * (1 / math.sqrt(self.key_dim)), keys)
+        weights = masked_softmax(ops.cast(scores, "float32"), True)
+        context = ops.matmul(ops.cast(weights, self.compute_dtype), values)
+        return self.output_dense(ops.swapaxes(context, 1, 2)), (keys, values)
+
+    def _projections(self) -> list[keras.Layer]:
+        return [self.query_dense, self.key_dense, self.value_dense, self.output_dense]
+
+    def save_own_variables(self, store: Any) -> None:
+        """How the projections were quantized, for the reason that `_tensors.Dense` gives."""
+        for layer in self._projections():
+            if layer.quantization_mode:
+                store[layer.name] = describe_quantization(layer)
+
+    def load_own_variables(self, store: Any) -> None:
+        for layer in self._projections():
+            if layer.name in store.keys():  # noqa: SIM118 (not a container)
+                restore_quantization(layer, store[layer.name])
+
+
+class Block(keras.Layer):
+    """Self-attention and a feed-forward network, on `(batch, time, units)`."""
+
+    def __init__(self, num_heads: int, feed_forward_units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_heads, self.feed_forward_units = num_heads, feed_forward_units
+
+    def build(self, inputs_shape: Shape) -> None:
+        units = inputs_shape[-1]
+        self.self_norm = norm(self, "self_norm", units)
+        self.self_attention = SelfAttention(
+            self.num_heads,
+            units // self.num_heads,
+            use_bias=False,
+            dtype=self.dtype_policy,
+            name="self_attention",
+        )
+        self.self_attention.build(inputs_shape, inputs_shape)
+        self.feed_norm = norm(self, "feed_norm", units)
+        self.hidden_dense = dense(
+            self, "hidden", units, self.feed_forward_units, activation="relu", use_bias=True
+        )
+        self.output_dense = dense(self, "output", self.feed_forward_units, units, use_bias=True)
+
+    def attend_to_self(self, states: Tensor, **options: Any) -> Any:
+        normed = self.self_norm(states)
+        return self.self_attention(normed, normed, **options)
+
+    def feed_forward(self, states: Tensor) -> Tensor:
+        return self.output_dense(self.hidden_dense(self.feed_norm(states)))
+
+
+class MemoryReader(keras.Layer):
+    """A decoder layer's attention to the memory, and the projections that it lacks.
+
+    Heads bring their own projections, but give a context as wide as the memory.
+    """
+
+    def __init__(self, attention: Attention, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.attention = attention
+
+    def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
+        units, width = inputs_shape[-1], memory_shape[-1]
+        has_heads = bool(self.attention.num_heads)
+        self.query_norm = norm(self, "query_norm", units)
+        self.query_dense = None if has_heads else dense(self, "query", units, width)
+        fits = has_heads and width == units
+        self.context_dense = None if fits else dense(self, "context", width, units)
+        ensure_built(self.attention, (None, None, units if has_heads else width), memory_shape)
+
+    def query(self, states: Tensor) -> Tensor:
+        normed = self.query_norm(states)
+        return normed if self.query_dense is None else self.query_dense(normed)
+
+    def absorb(self, context: Tensor) -> Tensor:
+        """The context, as wide as the states."""
+        context = ops.cast(context, self.compute_dtype)
+        return context if self.context_dense is None else self.context_dense(context)

@@ -1,0 +1,139 @@
+"""`Forecaster`: teacher-forced and free-running, against the equations and the checklist."""
+
+import keras
+import numpy as np
+import pytest
+
+import keras_attention
+from keras_attention import layers
+from keras_attention.errors import InputError
+from tests.support import equations
+from tests.support.checklist import Argument, Case, checklist
+from tests.support.tensors import (
+    MEMORY_MASK,
+    TARGET_MASK,
+    assert_close,
+    normal,
+    randomise,
+    to_numpy,
+    with_padding,
+)
+
+WEIGHTS = {"return_attention_scores": True}
+LAST, PREVIOUS = normal(6, 2), with_padding(normal(6, 4, 2), TARGET_MASK)
+MEMORY = with_padding(normal(6, 6, 4, seed=1), MEMORY_MASK)
+CELLS = {
+    "cho": lambda **options: layers.ChoCell(3, **options),
+    "bahdanau": lambda **options: layers.BahdanauCell(3, layers.Attention("coverage"), **options),
+    "luong": lambda **options: layers.LuongCell(3, layers.LocalMAttention(1), **options),
+}
+
+
+def unbuilt(cell="luong", **options):
+    return layers.Forecaster(layers.Decoder(CELLS[cell](**options)))
+
+
+def forecaster(cell="luong", **options):
+    layer = unbuilt(cell, **options)
+    layer.build(LAST.shape, MEMORY.shape)
+    return randomise(layer)
+
+
+SOURCE = Argument(("source", 4), "memory_mask")
+TestChecklist = checklist(
+    Case(
+        "free",
+        lambda: unbuilt("bahdanau", dropout=0.2),
+        {"inputs": Argument((2,)), "memory": SOURCE},
+        {"horizon": 3, **WEIGHTS},
+        zero_at_padding=False,
+        turn=1,
+    ),
+    Case(
+        "forced",
+        lambda: unbuilt(rnn="simple"),
+        {"inputs": Argument(("target", 2), "inputs_mask"), "memory": SOURCE},
+        WEIGHTS,
+        zero_at_padding=False,
+        turn=3,
+    ),
+)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_free_run_equals_the_equations(cell):
+    layer = forecaster(cell)
+    options = {} if cell == "cho" else WEIGHTS
+    results = keras.tree.flatten(layer(LAST, MEMORY, horizon=4, memory_mask=MEMORY_MASK, **options))
+    values, weights = np.zeros((6, 5, 2)), np.zeros((6, 4, 6))
+    values[:, 0] = LAST
+    for row, t in np.ndindex(6, 4):
+        real = MEMORY_MASK[row]
+        steps = equations.decoder(layer.decoder, values[row, : t + 1], MEMORY[row, real])
+        output, weights[row, t, real] = steps[-1]
+        values[row, t + 1] = equations.linear(layer.output_dense, output)
+    assert_close(results, [values[:, 1:], weights][: len(results)], 1e-4)
+
+
+def test_teacher_forcing_equals_the_equations():
+    layer = forecaster()
+    masks = {"inputs_mask": TARGET_MASK, "memory_mask": MEMORY_MASK}
+    outputs, weights = equations.padded(
+        equations.decoder, layer.decoder, PREVIOUS, MEMORY, TARGET_MASK, MEMORY_MASK, 3
+    )
+    values = with_padding(equations.linear(layer.output_dense, outputs), TARGET_MASK, 0)
+    assert_close(layer(PREVIOUS, MEMORY, **masks, **WEIGHTS), [values, weights], 1e-4)
+
+
+def test_forcing_its_own_forecast_repeats_it_after_a_reload(tmp_path):
+    layer = unbuilt(rnn="gru")
+    inputs = [keras.Input(shape) for shape in [(None, 2), (None, 4), (3,)]]
+    previous, memory, state = inputs
+    free = layer(previous[:, 0], memory, horizon=4, initial_state=[state])
+    model = randomise(keras.Model(inputs, [free, layer(previous, memory, initial_state=[state])]))
+    model.save(tmp_path / "model.keras")
+    given = [normal(6, 6, 4), normal(6, 3)]
+    forecast = to_numpy(model([LAST[:, None], *given])[0])
+    fed = np.concatenate([LAST[:, None], forecast[:, :-1]], axis=1)
+    copy = keras_attention.load_model(tmp_path / "model.keras")
+    assert_close(copy([fed, *given]), [forecast, forecast])
+
+
+def test_padded_targets_stay_out_of_the_loss():
+    previous, memory = keras.Input((None, 2)), keras.Input((None, 4))
+    model = keras.Model([previous, memory], unbuilt()(keras.layers.Masking()(previous), memory))
+    model.compile(loss="mse", run_eagerly=True)
+    inputs = [np.nan_to_num(PREVIOUS), normal(6, 6, 4)]
+    labels = with_padding(to_numpy(model(inputs)) + 1, TARGET_MASK, 100)
+    assert model.test_on_batch(inputs, labels) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_masked_first_value_counts_as_zeros():
+    layer, real, memory = forecaster(), TARGET_MASK[:, 0], normal(6, 6, 4)
+    masked = layer(with_padding(LAST, real), memory, horizon=2, inputs_mask=real)
+    assert_close(masked, layer(with_padding(LAST, real, 0), memory, horizon=2))
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_free_run_drops_as_much_as_teacher_forcing(cell):
+    layer = forecaster(cell, dropout=0.4, seed=0)
+    last, memory = (np.repeat(x[3:4], 4000, axis=0) for x in (3 * LAST, MEMORY))
+    free = to_numpy(layer(last, memory, horizon=1, training=True))
+    forced = to_numpy(layer(last[:, None], memory, training=True))
+    np.testing.assert_allclose(free.std(axis=0), forced.std(axis=0), rtol=0.1)
+    assert to_numpy(layer(last, memory, horizon=1)).std(axis=0).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: layers.Forecaster(layers.LuongCell(3)), "must be a `layers.Decoder`"),
+        (lambda: unbuilt()(LAST, MEMORY), r"Received: \(6, 2\) and horizon=None"),
+        (lambda: unbuilt()(PREVIOUS, MEMORY, horizon=2), r"Received: \(6, 4, 2\) and horizon=2"),
+        (lambda: unbuilt()(LAST, MEMORY, horizon=0), "`horizon` must be a whole number"),
+        (lambda: unbuilt("cho")(LAST, MEMORY, horizon=2, **WEIGHTS), "has no attention"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(InputError, match=message):
+        mistake()
