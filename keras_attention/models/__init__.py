@@ -2,5 +2,7 @@
 
 from keras_attention.models._recurrent import bahdanau, cho, luong
 from keras_attention.models._seq2seq import Seq2Seq
+from keras_attention.models._transformer import transformer
+from keras_attention.models._visual import recurrent_visual_attention
 
-__all__ = ["Seq2Seq", "bahdanau", "cho", "luong"]
+__all__ = ["Seq2Seq", "bahdanau", "cho", "luong", "recurrent_visual_attention", "transformer"]
