@@ -10,10 +10,11 @@ from keras_attention._tensors import (
     Nest,
     Shape,
     Tensor,
+    adopt,
     dense,
-    deserialize_parts,
     dropout_scale,
     ensure_built,
+    from_parts,
     serializable,
     zero_padding,
 )
@@ -61,7 +62,7 @@ class Forecaster(keras.Layer):
             )
         super().__init__(**{"dtype": decoder.dtype_policy, **kwargs})
         self.supports_masking = True
-        self.decoder = decoder
+        self.decoder = adopt(self, decoder)
 
     @property
     def attention(self) -> Attention | None:
@@ -174,7 +175,7 @@ class Forecaster(keras.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Forecaster":
-        return cls(**deserialize_parts(config, "decoder"))
+        return from_parts(cls, config, "decoder")
 
 
 def _real(values: Tensor, mask: Tensor) -> Tensor:

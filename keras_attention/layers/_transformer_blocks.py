@@ -12,6 +12,7 @@ from keras_attention._tensors import (
     dense,
     describe_quantization,
     ensure_built,
+    inherited,
     masked_softmax,
     restore_quantization,
 )
@@ -22,7 +23,7 @@ Cache = tuple[Tensor, Tensor]
 
 
 def norm(owner: keras.Layer, name: str, width: int) -> keras.Layer:
-    layer = keras.layers.LayerNormalization(epsilon=1e-5, dtype=owner.dtype_policy, name=name)
+    layer = keras.layers.LayerNormalization(epsilon=1e-5, **inherited(owner), name=name)
     layer.build((None, None, width))
     return layer
 
@@ -79,6 +80,7 @@ class Block(keras.Layer):
             name="self_attention",
         )
         self.self_attention.build(inputs_shape, inputs_shape)
+        self.self_attention.trainable = self.trainable  # reaches the projections, now they exist
         self.feed_norm = norm(self, "feed_norm", units)
         self.hidden_dense = dense(
             self, "hidden", units, self.feed_forward_units, activation="relu", use_bias=True

@@ -11,7 +11,9 @@ from keras_attention._tensors import (
     Packing,
     Shape,
     Tensor,
-    deserialize_parts,
+    adopt,
+    from_parts,
+    inherited,
     merge_leading,
     serializable,
 )
@@ -83,14 +85,14 @@ class TransformerDecoder(Transformer):
                 "`attention` must be a `keras_attention.layers.Attention`, or one of its presets. "
                 f"Received: {attention!r}"
             )
-        self.attention = attention
+        self.attention = adopt(self, attention)
 
     def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
         self._build_stack(_checks.width_of("inputs", inputs_shape, "batch, target, width"))
         _checks.width_of("memory", memory_shape, "batch, source, width")
         copies = [_copy(self.attention, number) for number in range(1, self.num_layers)]
         self.readers = [
-            MemoryReader(attention, dtype=self.dtype_policy, name=f"reader_{depth}")
+            MemoryReader(attention, **inherited(self), name=f"reader_{depth}")
             for depth, attention in enumerate([*copies, self.attention])
         ]
         for reader in self.readers:
@@ -184,7 +186,7 @@ class TransformerDecoder(Transformer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TransformerDecoder":
-        return cls(**deserialize_parts(config, "attention"))
+        return from_parts(cls, config, "attention")
 
 
 def _copy(attention: Attention, number: int) -> Attention:
@@ -206,7 +208,7 @@ def _copy(attention: Attention, number: int) -> Attention:
         attention.num_heads,
         attention.dropout,
         other_seed(attention.seed),
-        dtype=attention.dtype_policy,
+        **inherited(attention),
         name=attention.name,
     )
 

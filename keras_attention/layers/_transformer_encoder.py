@@ -12,6 +12,7 @@ from keras_attention._tensors import (
     Tensor,
     boolean_mask,
     dense,
+    inherited,
     real_positions,
     serializable,
     zero_padding,
@@ -60,9 +61,7 @@ class Transformer(keras.Layer):
         if width != self.units:
             self.input_dense = dense(self, "input", width, self.units, use_bias=True)
         self.blocks = [
-            Block(
-                self.num_heads, self.feed_forward_units, dtype=self.dtype_policy, name=f"block_{i}"
-            )
+            Block(self.num_heads, self.feed_forward_units, **inherited(self), name=f"block_{i}")
             for i in range(self.num_layers)
         ]
         for block in self.blocks:

@@ -126,7 +126,7 @@ def _wrapping(layer: keras.Layer, stand_in: Callable[..., Any]) -> Iterator[None
 
 
 def _attends(layer: keras.Layer) -> bool:
-    cell = getattr(layer, "cell", None)
+    cell = getattr(getattr(layer, "decoder", layer), "cell", None)
     if isinstance(cell, Cell) and cell.attention is None:
         return False
     return _FLAG in inspect.signature(layer.call).parameters

@@ -39,23 +39,15 @@ def forecaster(cell="luong", **options):
     return randomise(layer)
 
 
-SOURCE = Argument(("source", 4), "memory_mask")
+# Teacher forcing is a `Decoder`, which has its own cases, and a `Dense`.
 TestChecklist = checklist(
     Case(
         "free",
         lambda: unbuilt("bahdanau", dropout=0.2),
-        {"inputs": Argument((2,)), "memory": SOURCE},
+        {"inputs": Argument((2,)), "memory": Argument(("source", 4), "memory_mask")},
         {"horizon": 3, **WEIGHTS},
         zero_at_padding=False,
-        turn=1,
-    ),
-    Case(
-        "forced",
-        lambda: unbuilt(rnn="simple"),
-        {"inputs": Argument(("target", 2), "inputs_mask"), "memory": SOURCE},
-        WEIGHTS,
-        zero_at_padding=False,
-        turn=3,
+        turn=0,
     ),
 )
 
@@ -106,6 +98,15 @@ def test_padded_targets_stay_out_of_the_loss():
     inputs = [np.nan_to_num(PREVIOUS), normal(6, 6, 4)]
     labels = with_padding(to_numpy(model(inputs)) + 1, TARGET_MASK, 100)
     assert model.test_on_batch(inputs, labels) == pytest.approx(1, abs=1e-4)
+
+
+def test_attention_weights_passes_over_a_forecaster_without_attention():
+    inputs = [keras.Input((2,)), keras.Input((None, 4))]
+    attentive = unbuilt()
+    model = keras.Model(inputs, [x(*inputs, horizon=3) for x in (attentive, unbuilt("cho"))])
+    given = [LAST, normal(6, 6, 4)]
+    found = keras_attention.attention_weights(model, given)
+    assert_close(found, {attentive.name: attentive(*given, horizon=3, **WEIGHTS)[1]})
 
 
 def test_a_masked_first_value_counts_as_zeros():

@@ -110,6 +110,7 @@ def test_fit_save_and_load(window, tmp_path):
     assert_close(copy(INPUTS), model(INPUTS))
 
 
+@pytest.mark.slow
 def test_int8_quantization_reaches_every_matrix_and_reloads(tmp_path):
     model = transformer(num_layers=1)
     exact = to_numpy(model(INPUTS))
