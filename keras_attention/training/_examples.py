@@ -46,6 +46,15 @@ class Examples:
     def __len__(self) -> int:
         return len(self._lengths)
 
+    def target_counts(self, vocab_size: int) -> np.ndarray:
+        """How often each id is a label."""
+        counts = np.zeros(vocab_size, np.int64)
+        for start in range(0, len(self), _CHUNK):
+            lengths = self._lengths[start : start + _CHUNK]
+            is_label = np.repeat(np.tile([False, True], len(lengths)), lengths.ravel())
+            counts += np.bincount(self._read(start, len(lengths))[is_label], minlength=vocab_size)
+        return counts
+
     def plan(self, batch_tokens: int, seed: int, epoch: int) -> list[np.ndarray]:
         """One epoch's batches, as row numbers. Every epoch has equally many."""
         generator = np.random.default_rng([seed, epoch])
@@ -70,10 +79,13 @@ class Examples:
         )
         for at, row in enumerate(rows):
             source, target = self._lengths[row].tolist()
-            size, offset = (source + target) * _ID_BYTES, self._offsets[row] * _ID_BYTES
-            ids = np.frombuffer(os.pread(self._file.fileno(), size, offset), np.int32)
+            ids = self._read(row)
             sources[at, :source], labels[at, :target] = ids[:source], ids[source:]
         return sources, labels
+
+    def _read(self, first: int, count: int = 1) -> np.ndarray:
+        start, end = self._offsets[[first, first + count]] * _ID_BYTES
+        return np.frombuffer(os.pread(self._file.fileno(), end - start, start), np.int32)
 
 
 def _encode(pairs: Iterable[Pair], vocabulary: bytes) -> Iterator[tuple[int, list[int], list[int]]]:

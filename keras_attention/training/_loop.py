@@ -49,10 +49,17 @@ class Loop:
         origin, saved_at = time.monotonic() - position.seconds, position.seconds
         with _deferred_signals() as interrupted:
             while not self._is_over():
-                self._update(next(batches))
+                rate, began = position.learning_rate(settings), time.monotonic()
+                outcome = self._updater.update(next(batches), rate)
+                position.updates += 1
+                if outcome.diverged:
+                    self._give_up()
                 # Machines must act alike, so they go by the chief's clock.
                 own = [(time.monotonic() - origin) * self._cluster.is_chief, interrupted.is_set()]
                 position.seconds, stopping = self._cluster.total(np.array(own, float)).tolist()
+                if self._reporter:
+                    done = position.share_done(settings)
+                    self._reporter.updated(position, done, outcome, rate, time.monotonic() - began)
                 in_epoch = position.updates % position.updates_per_epoch
                 if in_epoch % settings.valid_every == 0 or self._is_over():
                     self._validate()
@@ -80,17 +87,6 @@ class Loop:
             while group := list(itertools.islice(batches, settings.accumulate)):
                 yield group
             done = 0
-
-    def _update(self, batches: list[Nest]) -> None:
-        position, began = self._position, time.monotonic()
-        rate = position.learning_rate(self._settings)
-        outcome = self._updater.update(batches, rate)
-        position.updates += 1
-        if outcome.diverged:
-            self._give_up()
-        if self._reporter:
-            done = position.share_done(self._settings)
-            self._reporter.updated(position, done, outcome, rate, time.monotonic() - began)
 
     def _validate(self) -> None:
         def on_chief() -> bytes:

@@ -46,6 +46,9 @@ class RunDirectory:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"Another process is training in {self.path}.") from None
+            for path in (self.model, self._result, self._state):
+                if path.exists() and not self.begun:
+                    raise InputError(f"{path} exists, and is not part of a run. {_START_AFRESH}")
             for directory in (self.path, self._state):
                 for leftover in directory.glob(f"{_files.SCRATCH_PREFIX}*"):
                     shutil.rmtree(leftover, ignore_errors=True)
@@ -56,9 +59,6 @@ class RunDirectory:
         return self._description.exists()
 
     def begin(self, given: dict[str, Any], fingerprint: str) -> None:
-        for path in (self.model, self.logs, self._result, self._state):
-            if path.exists():
-                raise InputError(f"{path} exists, and is not part of a run. {_START_AFRESH}")
         description = {
             "format_version": _FORMAT_VERSION,
             "settings": dataclasses.asdict(Settings.of(given)),

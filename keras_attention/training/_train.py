@@ -18,6 +18,7 @@ from keras_attention.training._assembly import initial_translator, training_copy
 from keras_attention.training._cluster import Cluster
 from keras_attention.training._examples import Examples
 from keras_attention.training._loop import Loop
+from keras_attention.training._loss import starting_bias
 from keras_attention.training._position import Position
 from keras_attention.training._reporting import Reporter, describe
 from keras_attention.training._run_directory import RunDirectory
@@ -55,7 +56,8 @@ def train(texts: Texts, given: dict[str, Any], out: Path, began: float) -> None:
             if agreed["result"]:
                 _log.info(f"{out} is already finished: validation {describe(agreed['result'])}")
             else:
-                _continue(run, texts, Settings(**agreed["settings"]), cluster, stack, began)
+                settings = Settings(**agreed["settings"])
+                _continue(run, texts, settings, given, cluster, stack, began)
         except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
             raise KerasAttentionError(
                 "Another machine has stopped. Start the same command on all of them to resume."
@@ -64,15 +66,8 @@ def train(texts: Texts, given: dict[str, Any], out: Path, began: float) -> None:
 
 def _open(run: RunDirectory, texts: Texts, given: dict[str, Any]) -> dict[str, Any]:
     settings = run.settings(given, texts.fingerprint) if run.begun else Settings.of(given)
-    result = run.result() if run.begun else None
-    if result:
+    if result := run.result():
         run.drop_state()
-    elif not run.initial_model.exists():
-        # Settings that make no model must not claim the directory.
-        translator = initial_translator(settings, texts.training())
-        if not run.begun:
-            run.begin(given, texts.fingerprint)
-        translator.save(run.initial_model)
     return {"settings": dataclasses.asdict(settings), "data": texts.fingerprint, "result": result}
 
 
@@ -80,24 +75,35 @@ def _continue(
     run: RunDirectory,
     texts: Texts,
     settings: Settings,
+    given: dict[str, Any],
     cluster: Cluster,
     stack: contextlib.ExitStack,
     began: float,
 ) -> None:
-    translator = _initial_translator(run, cluster)
+    translator = _initial_translator(run, texts, settings, cluster)
 
     def encode(name: str, pairs: Any, longest: int) -> Examples:
         examples = Examples(name, pairs, translator.tokenizer.model, longest)
         return stack.enter_context(contextlib.closing(examples))
 
     examples = encode("training data", texts.training(), settings.max_length)
+    valid = encode("validation data", texts.valid, translator.max_length)
+    bias = translator.model.projection.bias
+    trained = bias.numpy() if settings.init_from else None
+    bias.assign(starting_bias(examples.target_counts(bias.shape[0]), trained))
+
+    def begin() -> bytes:
+        """Not sooner: settings that cannot work must not claim the directory."""
+        if not run.begun:
+            run.begin(given, texts.fingerprint)
+        if not run.initial_model.exists():
+            translator.save(run.initial_model)
+        return run.checkpoint.read_bytes() if run.checkpoint.exists() else b""
+
     with cluster.strategy.scope():
         model = training_copy(translator.model, settings)
     updater = Updater(model, settings, cluster.strategy)
-    checkpoint = run.checkpoint
-    if content := cluster.from_chief(
-        lambda: checkpoint.read_bytes() if checkpoint.exists() else b""
-    ):
+    if content := cluster.from_chief(begin):
         position, state = run.parse_checkpoint(content)
         updater.set_state(state)
         del content, state
@@ -113,7 +119,6 @@ def _continue(
 
     reporter = validator = None
     if cluster.is_chief:
-        valid = encode("validation data", texts.valid, translator.max_length)
         reporter = Reporter(run.logs, position.share_done(settings))
         stack.callback(reporter.close)
         validator = Validator(translator, texts.valid, valid, settings, run, reporter)
@@ -129,14 +134,24 @@ def _continue(
     cluster.from_chief(finish)
 
 
-def _initial_translator(run: RunDirectory, cluster: Cluster) -> Translator:
-    content = cluster.from_chief(run.initial_model.read_bytes)
-    if cluster.is_chief:
-        return Translator.load(run.initial_model)
+def _initial_translator(
+    run: RunDirectory, texts: Texts, settings: Settings, cluster: Cluster
+) -> Translator:
+    """The chief makes it, so that every machine has the same vocabulary and weights."""
     with tempfile.TemporaryDirectory() as directory:
-        copy = Path(directory, run.initial_model.name)
-        copy.write_bytes(content)
-        return Translator.load(copy)
+        path = run.initial_model
+        if not (cluster.is_chief and path.exists()):
+            path = Path(directory, path.name)
+
+        def on_chief() -> bytes:
+            if not path.exists():
+                initial_translator(settings, texts.training()).save(path)
+            return path.read_bytes()
+
+        content = cluster.from_chief(on_chief)
+        if not cluster.is_chief:
+            path.write_bytes(content)
+        return Translator.load(path)
 
 
 def _seconds_allowed(settings: Settings, began: float) -> bytes:

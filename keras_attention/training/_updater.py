@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_attention._tensors import Nest, Tensor
 from keras_attention.models import Seq2Seq
 from keras_attention.training._examples import BATCH_SPEC
-from keras_attention.training._loss import batch_loss
+from keras_attention.training._loss import batch_loss, possible_pieces
 from keras_attention.training._settings import Settings
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.98, 1e-8
@@ -41,6 +41,7 @@ class Updater:
                 [tf.Variable(tf.zeros(weight.shape), trainable=False) for _ in range(2)]
                 for weight in self._weights
             ]
+        self._pieces = possible_pieces(model)
         self._applied = 0
         # Gradients underflow in float16 unless the loss is scaled up (Micikevicius et al. 2018).
         self._scales_loss = settings.precision == "mixed_float16"
@@ -76,8 +77,8 @@ class Updater:
         """The gradients of this device's rows, and last their negative log-likelihood."""
         sources, labels = _own_rows(sources), _own_rows(labels)
         with tf.GradientTape() as tape:
-            smoothing = self._settings.label_smoothing
-            loss, surprise = batch_loss(self._model, sources, labels, smoothing, training=True)
+            options = (self._pieces, self._settings.label_smoothing)
+            loss, surprise = batch_loss(self._model, sources, labels, *options, training=True)
             loss *= factor
         gradients = tape.gradient(loss, self._weights, unconnected_gradients="zero")
         return [

@@ -41,8 +41,12 @@ class Validator:
         self._translator, self._pairs, self._settings = translator, pairs, settings
         self._run, self._reporter = run, reporter
         self._batches = examples.dataset(examples.plan(_BATCH_TOKENS, seed=0, epoch=0))
-        loss = functools.partial(batch_loss, translator.model, smoothing=0.0, training=False)
-        self._surprise = tf.function(lambda *batch: loss(*batch)[1], BATCH_SPEC, autograph=False)
+        every_piece = np.arange(translator.model.projection.vocab_size, dtype=np.int32)
+        self._surprise = tf.function(
+            lambda *batch: batch_loss(translator.model, *batch, every_piece, 0.0, False)[1],
+            BATCH_SPEC,
+            autograph=False,
+        )
 
     def validate(self, weights: list[np.ndarray], position: Position) -> bool:
         """Note in `position` how `weights` did. False if their loss is not finite."""

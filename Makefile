@@ -1,0 +1,41 @@
+# Each target first sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+PORTABLE_TESTS := tests/layers tests/models tests/search -m "not slow"
+OLDEST_KERAS := $(shell sed -n 's/^ *keras>=//p' setup.cfg)
+
+.PHONY: demo test test-slow test-all test-backends lint
+
+demo: $(VENV)/.installed
+	$(BIN)/keras-attention demo
+
+test: $(VENV)/.installed
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.backends
+	$(PYTEST) -m slow
+
+test-all: test test-slow test-backends
+
+test-backends: $(VENV)/.backends
+	KERAS_BACKEND=jax $(PYTEST) $(PORTABLE_TESTS)
+	KERAS_BACKEND=torch $(PYTEST) $(PORTABLE_TESTS)
+	PYTHONPATH=$(abspath $(VENV))/oldest-keras $(PYTEST) $(PORTABLE_TESTS)
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/.backends: $(VENV)/.installed
+	$(BIN)/pip install --quiet jax torch==2.13.0
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/oldest-keras keras==$(OLDEST_KERAS)
+	touch $@

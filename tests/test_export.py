@@ -1,0 +1,60 @@
+"""Version directories, warm-up files and input names."""
+
+import errno
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+from keras_attention import _files, export_model, layers
+from keras_attention.errors import InputError
+from tests.support.native import run_native
+
+
+@pytest.fixture(scope="module")
+def model():
+    query, memory = keras.Input((3,), name="question"), keras.Input((None, 5), name="facts")
+    return keras.Model([query, memory], layers.AdditiveAttention(name="answer")(query, memory))
+
+
+def test_versions_count_up_keep_their_names_and_warm_up(tmp_path, model):
+    assert export_model(model, tmp_path) == tmp_path / "1"
+    (tmp_path / "007").mkdir()
+    (tmp_path / "99.tmp").mkdir()
+    version = export_model(model, tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"1", "007", "8", "99.tmp"}
+
+    (record,) = tf.data.TFRecordDataset(str(version / "assets.extra/tf_serving_warmup_requests"))
+    request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
+    warm_up = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+    generator = np.random.default_rng(0)
+    inputs = {"question": generator.random((2, 3), "f"), "facts": generator.random((2, 4, 5), "f")}
+    jobs = [
+        (version, warm_up, request.model_spec.signature_name),
+        (version, inputs, "serving_default"),
+    ]
+    for reply, (_, sent, _) in zip(run_native(jobs), jobs, strict=True):
+        expected = model([sent["question"], sent["facts"]])
+        np.testing.assert_allclose(reply["answer"], expected, atol=1e-6)
+
+
+def test_a_failed_export_leaves_nothing_for_a_server_to_find(tmp_path, model, monkeypatch):
+    def fill_the_disk(draft):
+        assert (draft / "saved_model.pb").exists()
+        assert not any(path.name.isdecimal() for path in tmp_path.iterdir())
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(_files, "flush_to_disk", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        export_model(model, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_cannot_be_exported_is_explained(tmp_path, model):
+    with pytest.raises(InputError, match=r"keras\.Input"):
+        export_model(keras.Sequential([keras.layers.Dense(2)]), tmp_path)
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="is a file"):
+        export_model(model, tmp_path / "file")

@@ -1,0 +1,167 @@
+"""Whatever stops a run, the same command ends with the model of an unbroken one."""
+
+import errno
+import json
+import multiprocessing
+import os
+import random
+import signal
+import time
+
+import numpy as np
+import pytest
+
+from keras_attention.cli import main
+from keras_attention.training import _loop
+from keras_attention.training._run_directory import RunDirectory
+from keras_attention.training._updater import Updater
+from tests.support.commands import refusal, run_command, succeed
+from tests.training import tiny
+
+FLAGS = ("--epochs", 3, "--accumulate", 2, "--average", 2)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("unbroken")
+    succeed(*tiny.command(directory, *FLAGS))
+    return directory / "run"
+
+
+def before_update(monkeypatch, number, act):
+    """Call `act(updater)` before this process's update of that number."""
+    update, count = Updater.update, iter(range(1, 10**6))
+
+    def counted(self, *arguments):
+        if next(count) == number:
+            act(self)
+        return update(self, *arguments)
+
+    monkeypatch.setattr(Updater, "update", counted)
+
+
+def press_control_c(_):
+    signal.raise_signal(signal.SIGINT)
+
+
+def position_of(run):
+    directory = RunDirectory(run)
+    return directory.parse_checkpoint(directory.checkpoint.read_bytes())[0]
+
+
+def test_control_c_a_full_disk_and_a_nan_lose_nothing(tmp_path, unbroken):
+    command, run = tiny.command(tmp_path, *FLAGS), tmp_path / "run"
+    with pytest.MonkeyPatch.context() as patch:
+        before_update(patch, 2, press_control_c)
+        assert run_command(*command).status == 130
+    assert position_of(run).updates == 2 < position_of(run).updates_per_epoch
+
+    def fill_the_disk(path, *arrays):
+        path.write_bytes(b"PK half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.MonkeyPatch.context() as patch:
+        per_epoch = position_of(run).updates_per_epoch
+        before_update(patch, per_epoch, lambda _: patch.setattr(np, "savez", fill_the_disk))
+        assert "No space left" in refusal(*command)
+    assert position_of(run).updates == per_epoch
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_loop, "CHECKPOINT_SECONDS", 0)
+        before_update(
+            patch,
+            2,
+            lambda x: x.set_state([a * np.nan if a.ndim > 1 else a for a in x.get_state()]),
+        )
+        assert f"not a finite number at update {per_epoch + 2}" in refusal(*command)
+
+    assert "resuming" in succeed(*command).err
+    np.testing.assert_array_equal(tiny.weights(run), tiny.weights(unbroken))
+    assert {path.name for path in run.iterdir()} == {path.name for path in unbroken.iterdir()}
+
+
+def test_a_time_budget_goes_on_with_what_is_left(tmp_path, monkeypatch):
+    clock = [0.0]
+    update = Updater.update
+
+    def six_seconds(self, *arguments):
+        clock[0] += 6
+        return update(self, *arguments)
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(Updater, "update", six_seconds)
+    command = tiny.command(tmp_path, "--minutes", 0.5)
+    before_update(monkeypatch, 3, press_control_c)
+    assert run_command(*command).status == 130
+    clock[0] = 1000.0
+    succeed(*command)
+    assert clock[0] == 1012
+
+
+def test_a_finished_run_says_so(unbroken):
+    before = tiny.contents(unbroken)
+    assert "already finished" in succeed(*tiny.command(unbroken.parent, *FLAGS)).err
+    assert tiny.contents(unbroken) == before
+
+
+def test_another_run_is_refused_and_overwrites_nothing(tmp_path, unbroken):
+    before, command = tiny.contents(unbroken), tiny.command(tmp_path, *FLAGS, out=unbroken)
+    assert "--units was 8, now 10" in refusal(*command, "--units", 10)
+    assert "--average was 2, now 1" in refusal(*command[:-2])
+    with RunDirectory(unbroken).locked():
+        assert "Another process is training" in refusal(*command)
+    command[2].write_text(command[2].read_text().replace("1", "2", 1))
+    assert "the data differ" in refusal(*command)
+    assert tiny.contents(unbroken) == before
+
+
+def test_a_users_own_model_file_is_not_overwritten(tmp_path):
+    (tmp_path / "model.keras").write_text("mine")
+    assert "is not part of a run" in refusal(*tiny.command(tmp_path, out=tmp_path))
+    assert (tmp_path / "model.keras").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(json.dumps({"format_version": 99}), "Upgrade"), ("{", "damaged"), ("[]", "damaged")],
+)
+def test_a_newer_or_damaged_run_gets_a_message(tmp_path, content, message):
+    (tmp_path / "run.json").write_text(content)
+    assert message in refusal(*tiny.command(tmp_path, out=tmp_path))
+
+
+def train_with_frequent_checkpoints(command):
+    _loop.CHECKPOINT_SECONDS = 0  # so that most kills fall inside a write
+    main(list(map(str, command)))
+
+
+@pytest.mark.slow
+def test_twenty_kills_lose_nothing(tmp_path):
+    flags = ("--epochs", 40, "--average", 3, "--patience", 0)
+    succeed(*tiny.command(tmp_path, *flags, out="unbroken"))
+    command, run = tiny.command(tmp_path, *flags), RunDirectory(tmp_path / "run")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "keras_attention.training._train"])
+    generator, reached = random.Random(0), 0
+
+    def saved():
+        return position_of(run.path).updates if run.checkpoint.exists() else 0
+
+    for kill in range(20):
+        process = context.Process(target=train_with_frequent_checkpoints, args=[command])
+        process.start()
+        if kill % 3 == 0:  # while it starts
+            time.sleep(generator.uniform(0, 4))
+        else:
+            goal = reached + generator.randint(1, 10)
+            while saved() < goal and process.is_alive():
+                time.sleep(0.01)
+            time.sleep(generator.uniform(0, 0.1))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        assert saved() >= reached
+        reached = saved()
+    succeed(*command)
+    np.testing.assert_array_equal(tiny.weights(run.path), tiny.weights(tmp_path / "unbroken"))
+    assert not list(run.path.glob(".writing-*"))

@@ -1,0 +1,119 @@
+"""The loss and the optimizer, against Keras's own."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_attention import windows
+from keras_attention.training._assembly import training_copy
+from keras_attention.training._loss import batch_loss, possible_pieces, starting_bias
+from keras_attention.training._position import Position
+from keras_attention.training._settings import Settings
+from keras_attention.training._updater import Updater
+from tests.training import tiny
+from tests.training.tiny import LABELS, SOURCES
+
+EVERY_PIECE = np.arange(tiny.VOCABULARY, dtype=np.int32)
+PREVIOUS = np.array([[2, 5, 0], [2, 6, 10], [2, 4, 0]], np.int32)
+
+
+def plain_loss(model, smoothing):
+    losses = keras.losses.categorical_crossentropy(
+        np.eye(tiny.VOCABULARY)[LABELS], model([SOURCES, PREVIOUS]), True, smoothing
+    )
+    return tf.reduce_sum(tf.where(LABELS > 0, losses, 0))
+
+
+def gradients_of(loss, model):
+    with tf.GradientTape() as tape:
+        value = loss()
+    return list(map(tf.convert_to_tensor, tape.gradient(value, model.trainable_weights)))
+
+
+def updater_of(model, **settings):
+    return Updater(model, Settings(**settings), tf.distribute.get_strategy())
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("padding", [0, 2])
+def test_the_loss_has_the_gradient_of_smoothed_cross_entropy(tied, padding):
+    model = tiny.model(tie_embeddings=tied)
+    batch = [tf.pad(ids, [[0, padding], [0, padding]]) for ids in (SOURCES, LABELS)]
+    np.testing.assert_allclose(
+        batch_loss(model, *batch, EVERY_PIECE, 0.2, True)[1], plain_loss(model, 0), 1e-5
+    )
+    fused = gradients_of(lambda: 3 * batch_loss(model, *batch, EVERY_PIECE, 0.2, True)[0], model)
+    plain = gradients_of(lambda: 3 * plain_loss(model, 0.2), model)
+    for ours, theirs in zip(fused, plain, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_skipping_the_pieces_that_no_target_holds_changes_nothing():
+    model, counts = tiny.model(), np.bincount(LABELS[LABELS > 0])
+    model.projection.bias.assign(starting_bias(counts))
+    frequencies = np.exp(model.projection.bias) / np.exp(model.projection.bias).sum()
+    np.testing.assert_allclose(frequencies, counts / 7, atol=1e-6)
+    pieces = possible_pieces(model)
+    assert pieces.tolist() == [3, 4, 5, 6, 10]
+    fused = gradients_of(lambda: batch_loss(model, SOURCES, LABELS, pieces, 0, True)[0], model)
+    for ours, theirs in zip(fused, gradients_of(lambda: plain_loss(model, 0), model), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+    # Fine-tuning keeps what was learned, and lets in what the new corpus holds.
+    trained = model.projection.bias.numpy()
+    model.projection.bias.assign(starting_bias(np.bincount([3, 7], minlength=11), trained))
+    assert possible_pieces(model).tolist() == [3, 4, 5, 6, 7, 10]
+    np.testing.assert_equal(model.projection.bias.numpy()[pieces], trained[pieces])
+
+
+def test_accumulated_updates_equal_clipped_adam_on_the_joined_batch():
+    model, reference = tiny.model(), tiny.model()
+    updater = updater_of(model, clip_norm=0.1)
+    adam = keras.optimizers.Adam(0.05, beta_2=0.98, epsilon=1e-8, global_clipnorm=0.1)
+    for _ in range(3):
+        outcome = updater.update([(SOURCES[:1], LABELS[:1]), (SOURCES[1:], LABELS[1:])], 0.05)
+        assert outcome == (pytest.approx(float(plain_loss(reference, 0)), 1e-4), 7, False)
+        gradients = gradients_of(lambda: plain_loss(reference, 0.1) / 7, reference)
+        assert tf.linalg.global_norm(gradients) > 0.1
+        adam.apply(gradients, reference.trainable_weights)
+    for ours, theirs in zip(model.get_weights(), reference.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+    model.projection.bias.assign(np.full(tiny.VOCABULARY, np.nan))
+    before = model.get_weights()
+    assert updater.update([(SOURCES, LABELS)], 0.05).diverged
+    np.testing.assert_equal(model.get_weights(), before)
+
+
+@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_learns(precision):
+    settings = Settings(precision=precision)
+    model = training_copy(tiny.model(tie_embeddings=True), settings)
+    assert {model.encoder.dtype_policy.name, model.decoder.cell.dtype_policy.name} == {precision}
+    updater = updater_of(model, precision=precision)
+    if precision == "mixed_float16":  # start from a scale that overflows
+        updater.set_state([*updater.get_state()[:-1], np.array([0, 2.0**24])])
+    outcomes = [updater.update([(SOURCES, LABELS)], 0.05) for _ in range(60)]
+    assert not any(outcome.diverged for outcome in outcomes)
+    assert outcomes[-1].surprise < outcomes[0].surprise / 2
+
+
+def test_reinforce_reaches_the_scores_of_hard_attention():
+    model = tiny.model(window=windows.Hard("reinforce"))
+    before = model.decoder.attention.score.get_weights()[0]
+    assert not updater_of(model).update([(SOURCES, LABELS)], 0.05).diverged
+    assert np.all(model.decoder.attention.score.get_weights()[0] != before)
+
+
+@pytest.mark.parametrize("budget", [{"epochs": 10}, {"minutes": 1}, {"epochs": 99, "minutes": 1}])
+def test_the_schedule_fits_its_budget(budget):
+    settings = Settings.of({**budget, "learning_rate": 1.0, "warmup": 10_000})
+
+    def rate(share):
+        allowed = 60 if "minutes" in budget else None
+        position = Position(100, allowed, updates=int(1000 * share), seconds=60 * share)
+        return position.learning_rate(settings)
+
+    expected = {0.05: 0.5 * 0.95, 0.1: 0.9, 0.5: 0.5, 1: 0}
+    assert {share: rate(share) for share in expected} == pytest.approx(expected)
