@@ -1,13 +1,24 @@
-"""Scoring translations against references, with sacreBLEU."""
+"""Scoring translations with sacreBLEU, and word alignments against gold links."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 
 import sacrebleu
 
+from keras_attention import _checks
 from keras_attention.errors import InputError
+from keras_attention.text import _scripts
 
-__all__ = ["Scores", "score_translations"]
+__all__ = ["LinkScores", "Scores", "score_by_length", "score_links", "score_translations"]
+
+# sacreBLEU's others download a model.
+_TOKENIZERS = ("13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab")
+_LEAST_KANA = 0.1  # Japanese is about half kana; Chinese only quotes it
+_SPACED_WORD = re.compile(rf"[^\W\d{_scripts.UNSPACED}{_scripts.HANGUL}]+")
+
+_Links = Sequence[Collection[tuple[int, int]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,18 +32,122 @@ class Scores:
     sentences: int
 
 
-def score_translations(translations: Sequence[str], references: Sequence[str]) -> Scores:
-    """BLEU and chrF of detokenized `translations`, with one reference for each."""
-    if len(translations) != len(references) or not references:
-        raise InputError(
-            "Scoring needs one reference for each translation, and at least one. Received: "
-            f"{len(translations)} translations and {len(references)} references."
-        )
-    bleu, chrf = sacrebleu.BLEU(force=True), sacrebleu.CHRF()
+@dataclasses.dataclass(frozen=True)
+class LinkScores:
+    """The alignment error rate, precision and recall of a corpus, each from 0 to 1."""
+
+    aer: float
+    precision: float
+    recall: float
+    sentences: int
+
+
+def score_translations(
+    translations: Sequence[str], references: Sequence[str], *, tokenize: str | None = None
+) -> Scores:
+    """BLEU and chrF of detokenized `translations`, with one reference for each.
+
+    Args:
+        translations, references: Equally many strings.
+        tokenize: sacreBLEU's tokenizer for BLEU. By default the references' script decides:
+            "zh" for Chinese; "char" for Japanese, Korean, Thai, Lao, Khmer, Burmese and Tibetan;
+            otherwise "13a".
+    """
+    _check_lists(translations=translations, references=references)
+    bleu, chrf = _bleu(tokenize or _tokenizer_for(references)), sacrebleu.CHRF()
     return Scores(
-        bleu=bleu.corpus_score(translations, [references]).score,
-        chrf=chrf.corpus_score(translations, [references]).score,
+        bleu=bleu.corpus_score(list(translations), [list(references)]).score,
+        chrf=chrf.corpus_score(list(translations), [list(references)]).score,
         bleu_signature=bleu.get_signature().format(),
         chrf_signature=chrf.get_signature().format(),
         sentences=len(references),
     )
+
+
+def score_by_length(
+    sources: Sequence[str],
+    translations: Sequence[str],
+    references: Sequence[str],
+    *,
+    width: int = 10,
+    tokenize: str | None = None,
+) -> dict[tuple[int, int], Scores]:
+    """`score_translations` for the sources of 1 to `width` words, of the next `width`, and so on.
+
+    Each character of an unspaced script counts as a word, and a blank source is in the first
+    group. All groups use one tokenizer.
+
+    Returns:
+        The groups that are not empty, in order, by their `(shortest, longest)` length.
+    """
+    _check_lists(sources=sources, translations=translations, references=references)
+    _checks.whole_number("width", width)
+    tokenize = tokenize or _tokenizer_for(references)
+    groups = collections.defaultdict(list)
+    for source, *pair in zip(sources, translations, references, strict=True):
+        groups[max(_scripts.length_in_words(source) - 1, 0) // width].append(pair)
+    return {
+        (at * width + 1, (at + 1) * width): score_translations(
+            *zip(*groups[at], strict=True), tokenize=tokenize
+        )
+        for at in sorted(groups)
+    }
+
+
+def score_links(links: _Links, sure: _Links, possible: _Links | None = None) -> LinkScores:
+    """How well word alignments agree with gold ones (Och and Ney 2003, section 5).
+
+        precision = |A ∩ P| / |A|,  recall = |A ∩ S| / |S|
+        AER = 1 - (|A ∩ S| + |A ∩ P|) / (|A| + |S|)
+
+    Each argument holds, for each sentence, its `(source word, target word)` links: `A`, `S` and
+    `P` in turn. A sure link is always possible too. Counts are summed over the corpus.
+    """
+    possible = sure if possible is None else possible
+    _check_lists(links=links, sure=sure, possible=possible)
+    found, needed, allowed = (
+        {(number, *link) for number, sentence in enumerate(corpus) for link in sentence}
+        for corpus in (links, sure, possible)
+    )
+    recalled, correct = len(found & needed), len(found & (needed | allowed))
+    return LinkScores(
+        aer=1 - _ratio(recalled + correct, len(found) + len(needed)),
+        precision=_ratio(correct, len(found)),
+        recall=_ratio(recalled, len(needed)),
+        sentences=len(links),
+    )
+
+
+def _ratio(right: int, total: int) -> float:
+    return right / total if total else 1.0  # of nothing, nothing is wrong
+
+
+def _check_lists(**lists: Collection[object]) -> None:
+    for name, items in lists.items():
+        if isinstance(items, str):
+            raise InputError(f"`{name}` must be a list. For one sentence, pass `[text]`.")
+    sizes = {name: len(items) for name, items in lists.items()}
+    if len(set(sizes.values())) > 1 or 0 in sizes.values():
+        raise InputError(
+            f"Scoring needs equally many of each, and at least one sentence. Received: {sizes}"
+        )
+
+
+def _tokenizer_for(references: Sequence[str]) -> str:
+    """The choice never depends on what is installed, so scores compare between machines."""
+    text = "\n".join(references)
+    han, kana = _scripts.count(_scripts.HAN, text), _scripts.count(_scripts.KANA, text)
+    others = _scripts.count(_scripts.HANGUL + _scripts.OTHER_UNSPACED, text)
+    if han + kana + others <= len(_SPACED_WORD.findall(text)):
+        return "13a"
+    return "zh" if han > others and kana < _LEAST_KANA * (han + kana) else "char"
+
+
+def _bleu(tokenize: str, name: str = "tokenize") -> sacrebleu.BLEU:
+    _checks.one_of(name, tokenize, _TOKENIZERS)
+    try:
+        return sacrebleu.BLEU(force=True, tokenize=tokenize)
+    except RuntimeError:
+        raise InputError(
+            f"The tokenizer {tokenize} needs more packages: pip install 'sacrebleu[{tokenize[:2]}]'"
+        ) from None

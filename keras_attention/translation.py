@@ -11,16 +11,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_attention import _checks, _files, _ids, _loops, _run_layout
+from keras_attention import _checks, _files, _ids, _loops, _run_layout, windows
 from keras_attention._tensors import Nest, Tensor, deserialize_parts, serializable
+from keras_attention.alignment import Alignment, _read_alignment
 from keras_attention.errors import InputError, TruncationWarning
 from keras_attention.export import _require_tensorflow_backend, _Signature, _write_version
 from keras_attention.models import Seq2Seq
 from keras_attention.models._loading import load_model
 from keras_attention.models._seq2seq import check_search
 from keras_attention.search import Beam, Search
-from keras_attention.text._batching import batches_by_length
-from keras_attention.text._tokenizer import Tokenizer
+from keras_attention.text._batching import Row, Texts, as_bytes, rows_in_order
+from keras_attention.text._tokenizer import Tokenizer, Tokens, replace_unknowns
 
 __all__ = ["Translator"]
 
@@ -81,16 +82,28 @@ class Translator(keras.Model):
 
     def translate(self, texts: Iterable[str], search: Search = _DEFAULT_SEARCH) -> list[str]:
         """The best translation of each text, in order. A blank text gives an empty one."""
-        texts = _as_texts(texts)
-        translations = [""] * len(texts)
-        for batch in batches_by_length(texts):
-            reply = self._run("serving_default", {"text": [texts[i] for i in batch]}, search)
-            for at, text, cut in zip(batch, reply["translation"], reply["truncated"], strict=True):
-                translations[at] = text.decode(errors="replace")
-                if cut:
-                    message = f"Text {at} was cut to its first {self.max_length} tokens."
-                    warnings.warn(message, TruncationWarning, stacklevel=2)
-        return translations
+        rows = self._rows("serving_default", {"text": _as_texts(texts)}, search)
+        return [row["translation"].decode(errors="replace") for row in rows]
+
+    def align(
+        self, source: str, target: str | None = None, search: Search = _DEFAULT_SEARCH
+    ) -> Alignment:
+        """The tokens and attention weights of one sentence, from which come links and plots.
+
+        Args:
+            source: The text to translate.
+            target: A translation to force on the decoder. By default, the best that `search` finds.
+            search: Has no effect with a `target`.
+        """
+        if not isinstance(source, str) or not isinstance(target, str | None):
+            raise InputError(
+                f"`source` and `target` must each be one string. Received: {source!r}, {target!r}"
+            )
+        if target is None:
+            (row,) = self._rows("detailed", {"text": [source]}, search)
+        else:
+            (row,) = self._rows("score", {"source": [source], "target": [target]}, search)
+        return _read_alignment(row, source, target)
 
     def export(self, base_path: str | os.PathLike[str], search: Search = _DEFAULT_SEARCH) -> Path:
         """Write the next version under `base_path`, for TF Serving, and return its directory.
@@ -114,13 +127,17 @@ class Translator(keras.Model):
         """The logits of `model`."""
         return self.model(inputs, training=training)
 
-    def _run(self, name: str, inputs: Nest, search: Search) -> dict[str, np.ndarray]:
+    def _rows(self, name: str, inputs: Texts, search: Search) -> list[Row]:
+        rows = rows_in_order(lambda batch: self._run(name, batch, search), inputs)
+        for at, row in enumerate(rows):
+            if row["truncated"]:
+                message = f"Text {at} was cut to its first {self.max_length} tokens."
+                warnings.warn(message, TruncationWarning, stacklevel=3)
+        return rows
+
+    def _run(self, name: str, inputs: Texts, search: Search) -> dict[str, np.ndarray]:
         """What an export's signature would answer."""
-        # Text from `surrogateescape` gets its original bytes back.
-        texts = [
-            tf.constant([text.encode(errors="surrogateescape") for text in inputs[key]], tf.string)
-            for key in _INPUTS[name]
-        ]
+        texts = [tf.constant(list(map(as_bytes, inputs[key])), tf.string) for key in _INPUTS[name]]
         key = (name, check_search(search), self.max_length, *map(id, self.weights))
         function = functools.partial(self._signature, name, search)
         outputs = self._compiled_signatures.run(
@@ -131,65 +148,81 @@ class Translator(keras.Model):
     def _signature(self, name: str, search: Search, seed: Tensor, *texts: Tensor) -> Nest:
         # TF Serving does not compare a request's shape with the signature's.
         texts = tuple(tf.reshape(text, [-1]) for text in texts)
-        source, truncated = self._source_ids(texts[0])
+        source, truncated = self._source_tokens(texts[0])
         if name == "score":
-            outputs, target_truncated = self._score(source, texts[1])
-            return {
-                **outputs,
-                **self._describe("source", source),
-                "truncated": truncated | target_truncated,
-            }
+            target, target_truncated = self.tokenizer.encode(texts[1], self.max_length)
+            outputs = {**self._score(source.ids, target.ids), **_describe("target", target)}
+            truncated |= target_truncated
+        else:
+            seed = tf.convert_to_tensor(seed)
+            outputs = self._translate(source, search, seed, detailed=name == "detailed")
+        if name != "serving_default":
+            outputs |= _describe("source", source)
+            if self._local_window is not None:
+                outputs["window_radius"] = tf.fill(tf.shape(truncated), self._local_window.radius)
+        return {**outputs, "truncated": truncated}
 
-        detailed = name == "detailed"
-        result = self.model._search(source, search, tf.convert_to_tensor(seed), detailed)
-        if not detailed:
-            translation = self.tokenizer.decode(result.ids[:, 0])
-            return {
-                "translation": translation,
-                "score": result.scores[:, 0],
-                "truncated": truncated,
-            }
-        translations = self.tokenizer.decode(tf.reshape(result.ids, [-1, tf.shape(result.ids)[2]]))
-        return {
-            "translations": tf.reshape(translations, [-1, search.n_best]),
-            "scores": result.scores,
-            **self._describe("target", result.ids),
-            **self._describe("source", source),
-            **({} if result.alignments is None else {"alignments": result.alignments}),
-            "truncated": truncated,
-        }
+    @property
+    def _local_window(self) -> windows.Local | None:
+        window = getattr(self.model.decoder.attention, "window", None)
+        return window if isinstance(window, windows.Local) else None
 
-    def _source_ids(self, text: Tensor) -> tuple[Tensor, Tensor]:
+    def _source_tokens(self, text: Tensor) -> tuple[Tokens, Tensor]:
         """A blank text is all padding, which the search answers with the end id alone."""
-        ids, truncated = self.tokenizer.encode(text, self.max_length)
-        return tf.where((ids.row_lengths() > 0)[:, None], _with_end(ids), _ids.PADDING), truncated
+        (ids, spellings), truncated = self.tokenizer.encode(text, self.max_length)
+        blank = tf.equal(ids[:, :1], _ids.END)
+        return Tokens(tf.where(blank, _ids.PADDING, ids), tf.where(blank, "", spellings)), truncated
 
-    def _score(self, source: Tensor, target_text: Tensor) -> tuple[Nest, Tensor]:
-        ids, truncated = self.tokenizer.encode(target_text, self.max_length)
-        labels = _with_end(ids)
+    def _translate(self, source: Tokens, search: Search, seed: Tensor, detailed: bool) -> Nest:
+        replacing = self.tokenizer.has_unknowns
+        result = self.model._search(source.ids, search, seed, detailed or replacing)
+        target = self.tokenizer.spell(result.ids)
+        if replacing and result.alignments is not None:
+            target = replace_unknowns(target, source, result.alignments)
+        if not detailed:
+            best = Tokens(*(tensor[:, 0] for tensor in target))
+            return {"translation": self.tokenizer.decode(best), "score": result.scores[:, 0]}
+        outputs = {
+            "translations": self.tokenizer.decode(target),
+            "scores": result.scores,
+            **_describe("target", target),
+        }
+        if result.alignments is not None:
+            outputs["alignments"] = result.alignments
+        if self._local_window is not None:  # a search keeps only the weights
+            shape = tf.shape(result.ids)
+            sources = tf.repeat(source.ids, search.n_best, axis=0)
+            _, attention = self._force(sources, tf.reshape(result.ids, [-1, shape[2]]))
+            centres = attention["window_centres"]
+            outputs["window_centres"] = tf.reshape(
+                centres, [shape[0], search.n_best, shape[2], *centres.shape[2:]]
+            )
+        return outputs
+
+    def _score(self, source: Tensor, labels: Tensor) -> Nest:
+        states, attention = self._force(source, labels)
         real = tf.not_equal(labels, _ids.PADDING)
-        previous = _previous_ids(labels)
-        aligned = self.model.decoder.attention is not None
-        decoded = self.model._decode(source, previous, False, return_attention_scores=aligned)
-        states, *weights = decoded if aligned else [decoded]
         # Only real steps are projected: one long row must not multiply the cost of the others.
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
             tf.boolean_mask(labels, real), self.model.projection(tf.boolean_mask(states, real))
         )
         rows = tf.where(real)[:, 0]
-        outputs = {
-            "score": -tf.math.unsorted_segment_sum(losses, rows, tf.shape(labels)[0]),
-            **self._describe("target", labels),
-        }
-        for matrix in weights:
-            outputs["alignments"] = tf.reduce_mean(matrix, 1) if len(matrix.shape) == 4 else matrix
-        return outputs, truncated
+        score = -tf.math.unsorted_segment_sum(losses, rows, tf.shape(labels)[0])
+        return {"score": score, **attention}
 
-    def _describe(self, side: str, ids: Tensor) -> dict[str, Tensor]:
-        return {
-            f"{side}_tokens": self.tokenizer.pieces(ids),
-            f"{side}_lengths": tf.math.count_nonzero(ids, axis=-1, dtype=tf.int32),
-        }
+    def _force(self, source: Tensor, labels: Tensor) -> tuple[Tensor, Nest]:
+        """The decoder's outputs as it writes `labels`, and what it attends to."""
+        decode = functools.partial(self.model._decode, source, _previous_ids(labels), False)
+        if self.model.decoder.attention is None:
+            return decode(), {}
+        local = {} if self._local_window is None else {"return_attention_details": True}
+        states, weights, *details = decode(return_attention_scores=True, **local)
+        heads = len(weights.shape) == 4
+        attention = {"alignments": tf.reduce_mean(weights, 1) if heads else weights}
+        if local:  # a mean of the heads' centres would lie where none of them looks
+            centres = details[0]["centre"]
+            attention["window_centres"] = tf.transpose(centres, [0, 2, 1]) if heads else centres
+        return states, attention
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -212,10 +245,11 @@ class Translator(keras.Model):
             return cls(**deserialize_parts(config, "model", "tokenizer"))
 
 
-def _with_end(ids: tf.RaggedTensor) -> Tensor:
-    """Padded ids, with the end id after each row's last."""
-    padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])
-    return padded + _ids.END * tf.one_hot(ids.row_lengths(), tf.shape(padded)[1], dtype=tf.int32)
+def _describe(side: str, tokens: Tokens) -> dict[str, Tensor]:
+    return {
+        f"{side}_tokens": tokens.spellings,
+        f"{side}_lengths": tf.math.count_nonzero(tokens.ids, axis=-1, dtype=tf.int32),
+    }
 
 
 def _previous_ids(labels: Tensor) -> Tensor:

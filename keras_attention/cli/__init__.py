@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import keras_attention
 from keras_attention.errors import KerasAttentionError
 
-_COMMANDS = ("demo", "train", "pairs", "translate", "evaluate", "export", "serve")
+_COMMANDS = ("demo", "train", "pairs", "translate", "evaluate", "align", "plot", "export", "serve")
 _PROGRAM = "keras-attention"
 
 

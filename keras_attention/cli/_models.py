@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from keras_attention import _run_layout
 from keras_attention.cli._startup import load_tensorflow
 from keras_attention.errors import InputError
-from keras_attention.text._batching import batches_by_length
+from keras_attention.text._batching import Row, Texts, as_bytes, rows_in_order
 
 if TYPE_CHECKING:
     from keras_attention.search import Beam
@@ -18,9 +19,7 @@ DEFAULT_BEAM = 5
 _SCHEME = "grpc://"
 _SERVER_SECONDS = 600  # a batch of the longest texts is slow on a small machine
 
-Row = dict[str, Any]
-"""One text's share of each output of a signature, as NumPy values with strings in bytes."""
-Predict = Callable[[str, Mapping[str, Sequence[str]]], Mapping[str, Any]]
+Predict = Callable[[str, Texts], Mapping[str, Any]]
 
 
 class Model:
@@ -31,14 +30,7 @@ class Model:
 
     def ask(self, signature: str, **inputs: Sequence[str]) -> list[Row]:
         """One row for each text, in order, from batches of similar length."""
-        joined = list(map("".join, zip(*inputs.values(), strict=True)))
-        rows: list[Row] = [{} for _ in joined]
-        for batch in batches_by_length(joined):
-            part = {name: [texts[at] for at in batch] for name, texts in inputs.items()}
-            for name, values in self._predict(signature, part).items():
-                for at, value in zip(batch, values, strict=True):
-                    rows[at][name] = value
-        return rows
+        return rows_in_order(functools.partial(self._predict, signature), inputs)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +41,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_beam(parser: argparse.ArgumentParser) -> None:
+def add_beam(parser: Any) -> None:
     text = f"the beam's width; 1 is greedy search (default: {DEFAULT_BEAM})"
     parser.add_argument("--beam", type=at_least_one, metavar="K", help=text)
 
@@ -140,10 +132,7 @@ def _check_translates(name: str, signatures: Mapping[str, Any]) -> None:
         raise InputError(f"{name} is not a translator. `keras-attention export` makes those.")
 
 
-def _as_bytes(inputs: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+def _as_bytes(inputs: Texts) -> dict[str, Any]:
     import numpy as np
 
-    return {
-        name: np.array([text.encode(errors="surrogateescape") for text in texts], object)
-        for name, texts in inputs.items()
-    }
+    return {name: np.array(list(map(as_bytes, texts)), object) for name, texts in inputs.items()}

@@ -1,16 +1,36 @@
-"""Reading the rows that a translator's signatures return."""
+"""Printing what a translator's signatures return."""
 
+import io
+import json
 import logging
+import sys
 from collections.abc import Iterable
 from typing import Any
 
-from keras_attention.cli._models import Row
+from keras_attention.text._batching import Row
 
 _log = logging.getLogger(__name__)
+
+# JSON may hold these as they are, but some readers of lines would break at them.
+_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def print_in_utf8() -> None:
+    """Whatever the locale is."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def text(value: bytes) -> str:
     return value.decode(errors="replace")
+
+
+def json_line(content: Any) -> str:
+    """Arrays are rounded to four places."""
+    line = json.dumps(
+        content, ensure_ascii=False, default=lambda array: array.astype(float).round(4).tolist()
+    )
+    return line.translate(_LINE_ENDS)
 
 
 def warn_of_truncation(rows: Iterable[Row], line_numbers: Iterable[int]) -> None:
@@ -35,5 +55,7 @@ def hypotheses(row: Row) -> list[dict[str, Any]]:
             }
             if "alignments" in row:
                 hypothesis["alignment"] = row["alignments"][rank, :length, : row["source_lengths"]]
+            if "window_centres" in row:
+                hypothesis["window_centres"] = row["window_centres"][rank, :length]
             found.append(hypothesis)
     return found

@@ -2,12 +2,13 @@
 
 examples:
   keras-attention evaluate runs/ende --test test.en test.de
+  keras-attention evaluate runs/ende --test test.en test.de --by-length
   keras-attention evaluate grpc://localhost:8500/ende --test test.en test.de --json
 """
 
 import argparse
 import dataclasses
-import json
+from typing import Any
 
 from keras_attention.cli import _models, _replies
 from keras_attention.cli._corpus_arguments import add_corpus, add_reading_options, open_corpus
@@ -18,23 +19,57 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model(parser)
     add_corpus(parser, "--test", "the sources and their references", required=True)
     _models.add_beam(parser)
+    parser.add_argument(
+        "--by-length",
+        nargs="?",
+        const=10,
+        type=_models.at_least_one,
+        metavar="WORDS",
+        help="also score the sources by length, in groups this wide (default: 10 words)",
+    )
+    parser.add_argument(
+        "--tokenize",
+        metavar="NAME",
+        help="sacreBLEU's tokenizer: 13a, intl, zh, char, none, ja-mecab or ko-mecab "
+        "(default: chosen from the references' script)",
+    )
     parser.add_argument("--json", action="store_true", help="print the scores as a JSON object")
     add_reading_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from keras_attention.evaluation import score_translations
+    from keras_attention import evaluation
 
+    if (tokenize := arguments.tokenize) is not None:
+        evaluation._bleu(tokenize, "--tokenize")  # fail before the long translation
     corpus = open_corpus(arguments.test, arguments)
     if not (pairs := list(corpus)):
         raise InputError(f"{corpus} has no pairs.")
+    sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
     with _models.open_model(arguments.model, arguments.beam) as model:
-        rows = model.ask("serving_default", text=[pair.source for pair in pairs])
+        rows = model.ask("serving_default", text=sources)
     _replies.warn_of_truncation(rows, (pair.line for pair in pairs))
-    translations = [_replies.text(row["translation"]) for row in rows]
-    scores = score_translations(translations, [pair.target for pair in pairs])
+    texts = [_replies.text(row["translation"]) for row in rows], references
+
+    report = dataclasses.asdict(evaluation.score_translations(*texts, tokenize=tokenize))
+    if width := arguments.by_length:
+        groups = evaluation.score_by_length(sources, *texts, width=width, tokenize=tokenize)
+        report["by_length"] = [
+            {"shortest": shortest, "longest": longest}
+            | {name: getattr(scores, name) for name in ("sentences", "bleu", "chrf")}
+            for (shortest, longest), scores in groups.items()
+        ]
     if arguments.json:
-        print(json.dumps(dataclasses.asdict(scores)))
+        print(_replies.json_line(report))
     else:
-        print(f"BLEU {scores.bleu:6.2f}  {scores.bleu_signature}")
-        print(f"chrF {scores.chrf:6.2f}  {scores.chrf_signature}")
+        _print_table(report)
+
+
+def _print_table(report: dict[str, Any]) -> None:
+    print(f"BLEU {report['bleu']:6.2f}  {report['bleu_signature']}")
+    print(f"chrF {report['chrf']:6.2f}  {report['chrf_signature']}")
+    if "by_length" in report:
+        print("\nsource words  sentences    BLEU    chrF")
+        for group in report["by_length"]:
+            words = f"{group['shortest']}-{group['longest']}"
+            print(f"{words:>12} {group['sentences']:10} {group['bleu']:7.2f} {group['chrf']:7.2f}")

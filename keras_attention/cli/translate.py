@@ -1,5 +1,7 @@
 """Translate text, one line out for each line in.
 
+A line is answered as soon as it arrives, and lines that are waiting are translated in batches.
+
 examples:
   echo "A dog runs." | keras-attention translate runs/ende
   keras-attention translate grpc://localhost:8500/ende test.en > test.de
@@ -8,14 +10,21 @@ examples:
 
 import argparse
 import itertools
-import json
+import logging
+import sys
 from pathlib import Path
 
 from keras_attention.cli import _models, _replies
+from keras_attention.cli._read_ahead import ReadAhead
 from keras_attention.errors import InputError
+from keras_attention.text._batching import Row
 from keras_attention.text._corpus import read_lines
 
-_CHUNK = 2000
+_log = logging.getLogger(__name__)
+
+_MOST_LINES = 2000
+# A chunk's replies wait in memory to be put in order, and those of `detailed` are large.
+_MOST_CHARACTERS = {"serving_default": 400_000, "detailed": 30_000}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,21 +43,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print an object a line, with scores and alignments"
     )
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="that of the text, such as cp1252; the output is UTF-8"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    lines = read_lines(Path("/dev/stdin" if arguments.file == "-" else arguments.file))
+    path = Path("/dev/stdin" if arguments.file == "-" else arguments.file)
+    lines = read_lines(path, arguments.encoding)
+    if arguments.file != "-" and not (path.is_fifo() or path.is_char_device()):
+        # A file that cannot be read fails before the model is loaded.
+        lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
     signature = "detailed" if arguments.json or arguments.n_best > 1 else "serving_default"
     numbers = itertools.count(1)
-    with _models.open_model(arguments.model, arguments.beam, arguments.n_best) as model:
-        while chunk := list(itertools.islice(lines, _CHUNK)):
+    _replies.print_in_utf8()
+    with (
+        ReadAhead(lines, _MOST_LINES, _MOST_CHARACTERS[signature]) as chunks,
+        _models.open_model(arguments.model, arguments.beam, arguments.n_best) as model,
+    ):
+        if arguments.file == "-" and sys.stdin.isatty():
+            model.ask(signature, text=["."])  # the first call compiles, which takes seconds
+            _log.info("Ready. Type a sentence on each line; Ctrl-D ends.")
+        for chunk in chunks:
             rows = model.ask(signature, text=chunk)
             _replies.warn_of_truncation(rows, numbers)
             for source, row in zip(chunk, rows, strict=True):
                 print(_format(source, row, arguments))
+            sys.stdout.flush()
 
 
-def _format(source: str, row: _models.Row, arguments: argparse.Namespace) -> str:
+def _format(source: str, row: Row, arguments: argparse.Namespace) -> str:
     if "translation" in row:
         return _replies.text(row["translation"])
     if len(row["scores"]) < arguments.n_best:
@@ -59,14 +83,14 @@ def _format(source: str, row: _models.Row, arguments: argparse.Namespace) -> str
     hypotheses = _replies.hypotheses(row)[: arguments.n_best]
     if not arguments.json:
         return "\t".join(hypothesis["translation"].replace("\t", " ") for hypothesis in hypotheses)
+    best = hypotheses[0] if hypotheses else {"translation": "", "score": None}
     answer = {
         "source": source,
-        "translation": hypotheses[0]["translation"],
-        "score": hypotheses[0]["score"],
+        "translation": best["translation"],
+        "score": best["score"],
         "truncated": bool(row["truncated"]),
         "source_tokens": _replies.source_tokens(row),
+        **({"window_radius": int(row["window_radius"])} if "window_radius" in row else {}),
         "hypotheses": hypotheses,
     }
-    return json.dumps(
-        answer, ensure_ascii=False, default=lambda x: x.astype(float).round(4).tolist()
-    )
+    return _replies.json_line(answer)

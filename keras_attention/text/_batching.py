@@ -1,9 +1,15 @@
 """Grouping texts so that little of a batch is padding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 _MOST_ROWS = 64
 _MOST_CHARACTERS = 16_000  # of the padded batch, so that long texts come in small ones
+
+Texts = Mapping[str, Sequence[str]]
+"""The inputs of a signature, by name."""
+Row = dict[str, Any]
+"""One text's share of each output of a signature, as NumPy values with strings in bytes."""
 
 
 def batches_by_length(texts: Sequence[str]) -> Iterator[list[int]]:
@@ -17,3 +23,23 @@ def batches_by_length(texts: Sequence[str]) -> Iterator[list[int]]:
         batch.append(index)
     if batch:
         yield batch
+
+
+def rows_in_order(predict: Callable[[Texts], Mapping[str, Any]], inputs: Texts) -> list[Row]:
+    """One row for each text, in order, from batches of similar length."""
+    joined = list(map("".join, zip(*inputs.values(), strict=True)))
+    rows: list[Row] = [{} for _ in joined]
+    for batch in batches_by_length(joined):
+        outputs = predict({name: [texts[at] for at in batch] for name, texts in inputs.items()})
+        for name, values in outputs.items():
+            for at, value in zip(batch, values, strict=True):
+                rows[at][name] = value
+    return rows
+
+
+def as_bytes(text: str) -> bytes:
+    """Text from `surrogateescape` gets its original bytes back, and no text fails its batch."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half of a surrogate pair, as JSON allows
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

@@ -1,45 +1,67 @@
-"""Learning a SentencePiece model from text."""
+"""Learning a SentencePiece model from text, and reading text with it outside the graph."""
 
+import collections
+import functools
 import io
+import logging
 import random
+import re
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
 
 from keras_attention import _ids
+from keras_attention.errors import InputError
+from keras_attention.text._spelling import SPACE
 
-SMALLEST_SIZE = _ids.RESERVED + 256 + 1
-"""The reserved ids, one piece for each byte, and the piece that marks a space."""
+_log = logging.getLogger(__name__)
 
+TYPES = ("bpe", "word", "char")
+SMALLEST_SIZE = _ids.RESERVED + 1
+
+_BYTES = 256
 _SAMPLE_LINES = 200_000
 _SAMPLE_CHARACTERS = 20_000_000
 _LONGEST_LINE = 4_000  # characters; the rest of a line adds little, and trains slowly
+_LONGEST_WORD = 100
 _COVERAGE = 0.9995
+_ALPHABET = 128
+_MOST_UNKNOWN = 0.2
+# SentencePiece skips every line that holds U+2585, and no piece can hold the others.
+_UNLEARNABLE = re.compile("[\0\u2585\ufeff\ud800-\udfff]")
 
 
-def learn(lines: Iterable[str], size: int, seed: int) -> bytes:
-    """A serialized BPE model of at most `size` pieces; a small corpus gets fewer.
+def learn(lines: Iterable[str], size: int, seed: int, kind: str = "bpe") -> bytes:
+    """A serialized model of at most `size` pieces; a small corpus gets fewer.
 
-    Bytes are pieces too, so any text can be spelled. Normalization is part of the model, so that
-    training, the export and the `sentencepiece` package all read text alike.
+    Under "bpe" bytes are pieces too, so any text can be spelled. Under "word" and "char", what is
+    too rare gets the unknown id. Normalization is part of the model, so that training and the
+    export read text alike.
     """
-    sample = _sample(lines, seed)
+    sample = [text for line in _sample(lines, seed) if (text := _learnable(line, kind))]
+    if not sample:
+        advice = " Use --vocab-type bpe for text without spaces." * (kind == "word")
+        raise InputError(f"The corpus has no text to learn a vocabulary from.{advice}")
+    if kind == "bpe":
+        sample = _with_characters_that_fit(sample, size)
     model = io.BytesIO()
     with tempfile.TemporaryDirectory() as directory:
         rules = Path(directory, "rules.tsv")
-        rules.write_text("".join(_normalization_rules()), encoding="ascii")
+        rules.write_text(_normalization_rules(), encoding="ascii")
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
             model_writer=model,
-            model_type="bpe",
+            model_type=kind,
             vocab_size=size,
             hard_vocab_limit=False,
-            byte_fallback=True,
-            character_coverage=_COVERAGE,
+            byte_fallback=kind == "bpe",
+            character_coverage=1.0 if kind == "word" else _COVERAGE,
+            required_chars=SPACE,
             normalization_rule_tsv=str(rules),
             max_sentence_length=4 * _LONGEST_LINE,
             pad_id=_ids.PADDING,
@@ -48,11 +70,65 @@ def learn(lines: Iterable[str], size: int, seed: int) -> bytes:
             eos_id=_ids.END,
             minloglevel=2,
         )
-    return model.getvalue()
+    # The file's name is random, and would make equal runs write unequal models.
+    learned = sentencepiece_model_pb2.ModelProto.FromString(model.getvalue())
+    learned.normalizer_spec.ClearField("normalization_rule_tsv")
+    if kind != "bpe":
+        _warn_if_much_is_unknown(learned.SerializeToString(), sample)
+    return learned.SerializeToString()
 
 
 def size_of(model: bytes) -> int:
     return len(sentencepiece.SentencePieceProcessor(model_proto=model))
+
+
+def type_of(model: bytes) -> str:
+    spec = sentencepiece_model_pb2.ModelProto.FromString(model).trainer_spec
+    return spec.ModelType.Name(spec.model_type).lower()
+
+
+def encoder(model: bytes) -> Callable[[list[str]], list[list[int]]]:
+    """A function from texts to the ids that `Tokenizer.encode` gives them in the graph."""
+    processor, kind = sentencepiece.SentencePieceProcessor(model_proto=model), type_of(model)
+    if kind == "bpe":
+        return processor.encode
+
+    # SentencePiece alone would give a whole run of unknown words one id.
+    token = re.compile(f"{SPACE}[^{SPACE}]*" if kind == "word" else ".", re.DOTALL)
+    return lambda texts: [
+        list(map(processor.piece_to_id, token.findall("".join(pieces))))
+        for pieces in processor.encode(texts, out_type=str)
+    ]
+
+
+def _learnable(line: str, kind: str) -> str:
+    words = unicodedata.normalize("NFC", _UNLEARNABLE.sub("", line)).replace(SPACE, " ").split()
+    return " ".join(word for word in words if kind != "word" or len(word) <= _LONGEST_WORD)
+
+
+def _with_characters_that_fit(sample: list[str], size: int) -> list[str]:
+    """Leave the rarest characters to be spelled in bytes, if there are too many for `size`."""
+    room = size - _ids.RESERVED - _BYTES - len(SPACE)
+    if room < 1:
+        raise InputError(
+            f"--vocab-size must be at least {size - room + 1}, because each of the {_BYTES} bytes "
+            f"is a piece. Only --vocab-type word and char can be smaller. Received: {size}"
+        )
+    # A script of thousands of characters must leave room for the other language's words.
+    most = max(room * 3 // 4, min(room, _ALPHABET))
+    counts = collections.Counter("".join(sample).replace(" ", ""))
+    rare = {ord(character): None for character, _ in counts.most_common()[most:]}
+    return [text for line in sample if (text := line.translate(rare).strip())] if rare else sample
+
+
+def _warn_if_much_is_unknown(model: bytes, sample: list[str]) -> None:
+    rows = encoder(model)(sample[:: len(sample) // 2000 + 1])
+    share = sum(row.count(_ids.UNKNOWN) for row in rows) / sum(map(len, rows))
+    if share > _MOST_UNKNOWN:
+        _log.warning(
+            f"{share:.0%} of the corpus is outside the vocabulary. Raise --vocab-size, or use "
+            "--vocab-type bpe, which also suits text without spaces."
+        )
 
 
 def _sample(lines: Iterable[str], seed: int) -> list[str]:
@@ -72,7 +148,8 @@ def _sample(lines: Iterable[str], seed: int) -> list[str]:
     return [text for _, text in kept]
 
 
-def _normalization_rules() -> Iterator[str]:
+@functools.cache
+def _normalization_rules() -> str:
     """Compose accents (NFC) and make every kind of space plain, and change nothing else.
 
     SentencePiece's default, NFKC, would turn the punctuation of Chinese and Japanese into ASCII.
@@ -87,6 +164,8 @@ def _normalization_rules() -> Iterator[str]:
             # Vietnamese keyboards compose all but the last mark.
             partly = unicodedata.normalize("NFC", decomposed[:-1]) + decomposed[-1]
             rules.update(dict.fromkeys((character, decomposed, partly), composed))
-    for old, new in rules.items():
-        if old != new:
-            yield "\t".join(" ".join(f"{ord(c):X}" for c in text) for text in (old, new)) + "\n"
+    return "".join(
+        "\t".join(" ".join(f"{ord(c):X}" for c in text) for text in (old, new)) + "\n"
+        for old, new in rules.items()
+        if old != new
+    )

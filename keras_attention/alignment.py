@@ -1,0 +1,135 @@
+"""What a translator attended to in one sentence pair: weights, word links and pictures."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_attention import _files
+from keras_attention.errors import InputError
+from keras_attention.text._spelling import word_numbers
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["Alignment"]
+
+_FORMATS = (".png", ".svg", ".pdf", ".html")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Alignment:
+    """What `Translator.align` returns.
+
+    Attributes:
+        source, target: The two texts.
+        source_tokens, target_tokens: Their tokens, and then `</s>`. A blank source has none.
+        weights: `(target, source)`: row `t` is the attention with which token `t` was written,
+            averaged over any heads.
+        centres: `p_t` of a local window, `(target,)`, or `(target, heads)`. Otherwise None.
+        radius: That of a local window. Otherwise None.
+    """
+
+    source: str
+    target: str
+    source_tokens: list[str]
+    target_tokens: list[str]
+    weights: np.ndarray
+    centres: np.ndarray | None = None
+    radius: int | None = None
+
+    def links(self) -> list[tuple[int, int]]:
+        """Sorted `(source word, target word)` indices, over whitespace and from 0.
+
+        Each target word is linked to the source word that gets most of its weight, if any does.
+        """
+        weights = self._word_weights()
+        return sorted((int(row.argmax()), at) for at, row in enumerate(weights) if row.any())
+
+    def figure(self) -> "Figure":
+        """The `plotting.heat_map` of the weights, with any local window."""
+        from keras_attention.plotting import heat_map
+
+        return heat_map(**self._plot_arguments())
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Write the heat map as `.png`, `.svg` or `.pdf`, or as a self-contained `.html` page."""
+        from keras_attention.plotting import html_page
+
+        suffix = _picture_format(Path(path))
+        with _files.replacing(Path(path)) as draft:
+            if suffix == ".html":
+                draft.write_text(html_page(**self._plot_arguments()), encoding="utf-8")
+            else:
+                self.figure().savefig(draft)
+
+    def _plot_arguments(self) -> dict[str, Any]:
+        if not self.source_tokens:
+            raise InputError("The source is blank, so there is nothing to plot.")
+        names = ("weights", "source_tokens", "target_tokens", "centres", "radius")
+        return {name: getattr(self, name) for name in names}
+
+    def _word_weights(self) -> np.ndarray:
+        """`(target words, source words)`: sums over their tokens."""
+        sources = _membership(self.source_tokens[:-1], self.source)
+        targets = _membership(self.target_tokens[:-1], self.target)
+        return targets.T @ _aligning_steps(self.weights)[:, :-1] @ sources
+
+
+def _aligning_steps(weights: np.ndarray) -> np.ndarray:
+    """For each target token but `</s>`, the attention that aligns it: the step that writes it.
+
+    The step that reads it would be `weights[1:]`.
+    """
+    return weights[:-1]
+
+
+def _membership(tokens: Sequence[str], text: str) -> np.ndarray:
+    """`(tokens, words)`: 1 where a token is part of a word. Words past a cut are left out."""
+    numbers = np.array([-1 if at is None else at for at in word_numbers(tokens, text)], int)
+    return (numbers[:, None] == np.arange(numbers.max(initial=-1) + 1)).astype(float)
+
+
+def _picture_format(path: Path) -> str:
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(
+            f"A plot's name must end in one of {', '.join(_FORMATS)}. Received: {path}"
+        )
+    if path.is_dir():
+        raise InputError(f"{path} is a directory.")
+    return path.suffix.lower()
+
+
+def _read_alignment(row: Mapping[str, Any], source: str, target: str | None = None) -> Alignment:
+    """From a row of the `score` signature, or without `target` from the best of `detailed`."""
+    if "alignments" not in row:
+        raise InputError(
+            "This model has no attention, so it has no alignments. Every `--model` but cho has."
+        )
+    if target is None:
+        row = _hypothesis(row, 0)
+        target = row["translations"].decode(errors="replace")
+    steps, local = row["target_lengths"], "window_centres" in row
+    return Alignment(
+        source,
+        target,
+        _tokens(row, "source"),
+        _tokens(row, "target"),
+        row["alignments"][:steps, : row["source_lengths"]].copy(),
+        row["window_centres"][:steps].copy() if local else None,
+        int(row["window_radius"]) if local else None,
+    )
+
+
+def _hypothesis(row: Mapping[str, Any], rank: int) -> dict[str, Any]:
+    """A row of `detailed`, without its n-best axis."""
+    shared = ("source_tokens", "source_lengths", "truncated", "window_radius")
+    return {name: value if name in shared else value[rank] for name, value in row.items()}
+
+
+def _tokens(row: Mapping[str, Any], side: str) -> list[str]:
+    tokens = row[f"{side}_tokens"][: row[f"{side}_lengths"]]
+    return [token.decode(errors="replace") for token in tokens]

@@ -1,0 +1,83 @@
+"""Align the words of sentence pairs, from the model's attention.
+
+Prints a line of links for each pair, in Pharaoh format: 2-3 links source word 2 to target word 3.
+Words stand between spaces, and are counted from 0.
+
+examples:
+  keras-attention align runs/enfr --pairs test.en test.fr > test.links
+  keras-attention align runs/enfr --pairs test.en test.fr --gold test.gold
+"""
+
+import argparse
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from keras_attention.cli import _models, _replies
+from keras_attention.cli._corpus_arguments import add_corpus, add_reading_options, open_corpus
+from keras_attention.errors import InputError
+from keras_attention.text._corpus import Pair
+from keras_attention.text._gold_links import read_gold_links
+
+_CHUNK = 512
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _models.add_model(parser)
+    add_corpus(parser, "--pairs", "the pairs to align", required=True)
+    parser.add_argument(
+        "--gold",
+        type=Path,
+        metavar="FILE",
+        help="print the alignment error rate against these links, in Pharaoh or NAACL format",
+    )
+    parser.add_argument(
+        "--swap-gold", action="store_true", help="the gold links have the target's index first"
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print JSON, which also has each pair's score"
+    )
+    add_reading_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    corpus = open_corpus(arguments.pairs, arguments)
+    _replies.print_in_utf8()
+    if arguments.gold:
+        _print_error_rate(list(corpus), arguments)
+        return
+    if arguments.swap_gold:
+        raise InputError("--swap-gold goes with --gold.")
+    for answer in _align(corpus, arguments.model):
+        pharaoh = " ".join(f"{source}-{target}" for source, target in answer["links"])
+        print(_replies.json_line(answer) if arguments.json else pharaoh)
+
+
+def _align(pairs: Iterable[Pair], model_name: str) -> Iterator[dict[str, Any]]:
+    from keras_attention.alignment import _read_alignment
+
+    pairs = iter(pairs)
+    chunk = list(itertools.islice(pairs, _CHUNK))  # a bad file fails before the model is loaded
+    with _models.open_model(model_name) as model:
+        while chunk:
+            sources, targets = [pair.source for pair in chunk], [pair.target for pair in chunk]
+            rows = model.ask("score", source=sources, target=targets)
+            _replies.warn_of_truncation(rows, (pair.line for pair in chunk))
+            for row, pair in zip(rows, chunk, strict=True):
+                links = _read_alignment(row, pair.source, pair.target).links()
+                yield {**pair._asdict(), "links": links, "score": float(row["score"])}
+            chunk = list(itertools.islice(pairs, _CHUNK))
+
+
+def _print_error_rate(pairs: list[Pair], arguments: argparse.Namespace) -> None:
+    from keras_attention.evaluation import score_links
+
+    sure, possible = read_gold_links(arguments.gold, pairs, arguments.swap_gold)
+    links = [answer["links"] for answer in _align(pairs, arguments.model)]
+    scores = score_links(links, sure, possible)
+    if arguments.json:
+        print(_replies.json_line(dataclasses.asdict(scores)))
+    else:
+        print(f"AER {scores.aer:.4f}  precision {scores.precision:.4f}  recall {scores.recall:.4f}")

@@ -1,0 +1,54 @@
+"""Draw what a model attends to as it translates a sentence.
+
+Prints the translation, and writes a heat map with any local window and its centres.
+
+examples:
+  keras-attention plot runs/ende "A dog runs." --out dog.png
+  keras-attention plot runs/ende "A dog runs." --target "Ein Hund läuft." --out dog.html
+"""
+
+import argparse
+import logging
+import warnings
+from pathlib import Path
+
+from keras_attention.cli import _models, _replies
+from keras_attention.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _models.add_model(parser)
+    parser.add_argument("sentence", metavar="SENTENCE", help="the text to translate")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="a .png, .svg, .pdf or .html file"
+    )
+    decoding = parser.add_mutually_exclusive_group()
+    decoding.add_argument("--target", metavar="TEXT", help="force this translation on the model")
+    _models.add_beam(decoding)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from keras_attention.alignment import _picture_format, _read_alignment
+    from keras_attention.plotting import MissingFontWarning
+
+    source, target = arguments.sentence, arguments.target
+    _picture_format(arguments.out)  # fail before the model is loaded
+    if not source.strip():
+        raise InputError("The sentence is blank, so there is nothing to plot.")
+    with _models.open_model(arguments.model, arguments.beam) as model:
+        if target is None:
+            (row,) = model.ask("detailed", text=[source])
+        else:
+            (row,) = model.ask("score", source=[source], target=[target])
+    if row["truncated"]:
+        _log.warning("the text is past the model's length limit; only its start was used")
+    alignment = _read_alignment(row, source, target)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", MissingFontWarning)
+        alignment.plot(arguments.out)
+    for warning in caught:
+        _log.warning(warning.message)
+    _replies.print_in_utf8()
+    print(alignment.target)

@@ -1,0 +1,97 @@
+"""The heat map, as a figure."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from numpy.typing import ArrayLike
+
+from keras_attention.plotting._common import ACCENT, COLOURS, DPI, label, scale, text_width
+from keras_attention.plotting._fonts import drawable
+from keras_attention.plotting._matrix import Matrix
+
+_CELL = 22.0  # lengths are in points
+_LONGEST_SIDE = 1600.0
+_FONT_SIZES = (5.0, 10.0)
+_MARGIN = 14.0
+_BAR = (10.0, 110.0)
+
+
+def heat_map(
+    weights: ArrayLike,
+    source_tokens: Iterable[Any] | None = None,
+    target_tokens: Iterable[Any] | None = None,
+    *,
+    centres: ArrayLike | None = None,
+    radius: int | None = None,
+) -> Figure:
+    """A labelled picture of `(target, source)` weights, with a row for each target step.
+
+    Args:
+        weights: Those of one example, without padding.
+        source_tokens, target_tokens: The labels. By default, the positions.
+        centres: A local window's `p_t`, `(target,)` or `(target, heads)`, drawn as dots.
+        radius: That window's radius. The positions that each step could read are outlined.
+    """
+    matrix = Matrix(weights, source_tokens, target_tokens, centres, radius)
+    steps, positions = matrix.weights.shape
+    labels, families = drawable([*map(label, matrix.source), *map(label, matrix.target)])
+    # Long sequences get smaller cells, and then fewer labels, so that the picture stays bounded.
+    cells = [min(_CELL, _LONGEST_SIDE / count) for count in (positions, steps)]
+    size = float(np.clip(0.8 * min(cells), *_FONT_SIZES))
+    strides = [math.ceil(1.2 * size / cell) for cell in cells]
+    shown = labels[: positions : strides[0]], labels[positions :: strides[1]]
+    above, left = (2 * _MARGIN + max(text_width(x, families, size) for x in xs) for xs in shown)
+
+    across, down = cells[0] * positions, cells[1] * steps
+    below = _MARGIN * (3 if matrix.centres.size else 1)
+    width = max(left + across + 6 * _MARGIN, 16 * _MARGIN)
+    height = above + max(down, _BAR[1]) + below
+    figure = Figure((width / 72, height / 72), dpi=DPI)
+
+    def place(x: float, wide: float, high: float) -> Axes:
+        return figure.add_axes(
+            (x / width, 1 - (above + high) / height, wide / width, high / height)
+        )
+
+    axes = place(left, across, down)
+    image = axes.imshow(
+        matrix.weights, COLOURS, scale(matrix.weights), aspect="auto", interpolation="nearest"
+    )
+    axes.autoscale(False)
+    axes.xaxis.tick_top()
+    axes.tick_params(length=0)
+    font = {"fontfamily": families, "fontsize": size, "parse_math": False, "usetex": False}
+    axes.set_xticks(range(0, positions, strides[0]), shown[0], rotation=90, **font)
+    axes.set_yticks(range(0, steps, strides[1]), shown[1], **font)
+    figure.colorbar(image, place(left + across + _MARGIN, *_BAR), label="weight")
+    if matrix.centres.size:
+        _draw_windows(axes, matrix, min(cells))
+        figure.legend(loc="lower center", ncols=2, frameon=False)
+    return figure
+
+
+def _draw_windows(axes: Axes, matrix: Matrix, cell: float) -> None:
+    for at, (step, first, last) in enumerate(matrix.windows()):
+        outline = Rectangle((first - 0.5, step - 0.5), last - first + 1, 1, fill=False)
+        outline.set(edgecolor=ACCENT, linewidth=max(cell / _CELL, 0.2), clip_on=False, zorder=3)
+        outline.set_label("" if at else f"window, radius {matrix.radius}")
+        axes.add_patch(outline)
+    steps, heads = matrix.centres.shape
+    # `p_t` can reach the source's length, which is half a cell outside the picture.
+    axes.plot(
+        matrix.centres.ravel(),
+        np.arange(steps).repeat(heads),
+        "o",
+        color=ACCENT,
+        markeredgecolor="white",
+        markeredgewidth=cell / 30,
+        markersize=max(cell / 3, 1.5),
+        clip_on=False,
+        zorder=4,
+        label="centre $p_t$",
+    )

@@ -1,0 +1,20 @@
+"""Telling apart the scripts in which spaces do not mark the words."""
+
+import re
+
+HAN = "\u3005\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+KANA = "\u3041-\u30fa\u30fc-\u30ff\u31f0-\u31ff\uff66-\uff9f"
+HANGUL = "\u1100-\u11ff\u3130-\u318f\uac00-\ud7af"
+OTHER_UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese, Khmer
+UNSPACED = HAN + KANA + OTHER_UNSPACED
+
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+
+
+def count(script: str, text: str) -> int:
+    return len(re.findall(f"[{script}]", text))
+
+
+def length_in_words(text: str) -> int:
+    """Words stand between spaces, but each character of an unspaced script is one too."""
+    return len(_WORD.findall(text))

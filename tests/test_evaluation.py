@@ -1,0 +1,89 @@
+"""BLEU with the right tokenizer, BLEU by length, and the alignment error rate."""
+
+import importlib.util
+import math
+
+import pytest
+import sacrebleu
+
+from keras_attention.errors import InputError
+from keras_attention.evaluation import score_by_length, score_links, score_translations
+
+
+@pytest.mark.parametrize(
+    ("references", "tokenizer"),
+    [
+        (["Ein Hund läuft.", "Собака бежит.", "الكلب يركض"], "13a"),
+        (["The word 北京 is the name of a city."], "13a"),
+        (["2024-01-05", "!"], "13a"),
+        (["我喜欢 Python 和 JavaScript。", "他們在學校。"], "zh"),
+        (["日本人常常在句子的中间使用の这个字。"], "zh"),
+        (["私は東京大学で日本語を勉強しています。"], "char"),
+        (["나는 학교에 갑니다."], "char"),
+        (["ฉันไปโรงเรียนทุกวัน"], "char"),
+        (["ខ្ញុំទៅសាលារៀន"], "char"),
+        (["ကျွန်တော်ကျောင်းသွားတယ်"], "char"),
+    ],
+)
+def test_the_references_script_chooses_the_tokenizer(references, tokenizer):
+    scores = score_translations(["other text"] * len(references), references)
+    assert f"|tok:{tokenizer}|" in scores.bleu_signature
+
+
+@pytest.mark.parametrize("reference", ["我们今天去学校了", "わたしはいきます"])
+def test_unspaced_text_is_scored_by_characters(reference):
+    """With the last of 8 characters wrong, 7/8, 6/7, 5/6 and 4/5 of the n-grams are right."""
+    translation = reference[:-1] + "吧"
+    assert score_translations([translation], [reference]).bleu == pytest.approx(100 * 0.5**0.25)
+    assert score_translations([translation], [reference], tokenize="13a").bleu == 0
+
+
+@pytest.mark.skipif(importlib.util.find_spec("MeCab") is not None, reason="MeCab is installed")
+def test_a_tokenizer_that_is_not_installed_names_its_extra():
+    with pytest.raises(InputError, match=r"sacrebleu\[ja\]"):
+        score_translations(["はい"], ["はい"], tokenize="ja-mecab")
+
+
+@pytest.mark.parametrize(
+    ("translations", "references", "options", "cause"),
+    [
+        (["a"], ["a", "b"], {}, "equally many"),
+        ([], [], {}, "at least one"),
+        ("ab", "ab", {}, "must be a list"),
+        (["a"], ["a"], {"tokenize": "flores200"}, "must be one of"),
+    ],
+)
+def test_what_cannot_be_scored_is_refused(translations, references, options, cause):
+    with pytest.raises(InputError, match=cause):
+        score_translations(translations, references, **options)
+
+
+def test_each_length_is_scored_as_a_corpus_of_its_own():
+    sources = ["a b c d e f g h i j", "a b c", "我们去学", "a", "w x  y z", ""]
+    references = [f"the {n} dogs run in the green park ." for n in range(6)]
+    translations = [" ".join(text.split()[n:]) for n, text in enumerate(references)]
+    groups = score_by_length(sources, translations, references, width=3)
+    members = {(1, 3): [1, 3, 5], (4, 6): [2, 4], (10, 12): [0]}
+    assert list(groups) == list(members)
+    for lengths, rows in members.items():
+        part = [translations[at] for at in rows], [[references[at] for at in rows]]
+        assert groups[lengths].sentences == len(rows)
+        assert math.isclose(groups[lengths].bleu, sacrebleu.corpus_bleu(*part).score)
+        assert math.isclose(groups[lengths].chrf, sacrebleu.corpus_chrf(*part).score)
+
+
+def test_all_lengths_share_one_tokenizer():
+    references = ["OK", "我们今天去学校了"]
+    groups = score_by_length(["a", "a b c"], references, references, width=2)
+    assert ["|tok:zh|" in scores.bleu_signature for scores in groups.values()] == [True, True]
+
+
+def test_the_error_rate_sums_its_counts_over_the_corpus():
+    links = [[(0, 0), (1, 1), (2, 2)], [(0, 0), (0, 0)]]
+    sure = [{(0, 0), (2, 1)}, {(1, 1), (2, 2), (1, 0)}]
+    possible = [{(1, 1)}, set()]
+    scores = score_links(links, sure, possible)  # |A| = 4, |S| = 5, |A∩S| = 1, |A∩P| = 2
+    assert (scores.aer, scores.precision, scores.recall) == pytest.approx((1 - 3 / 9, 2 / 4, 1 / 5))
+    assert score_links(links, sure).aer == pytest.approx(1 - 2 / 9)
+    assert score_links(sure, sure, possible).aer == 0
+    assert score_links([[], []], sure).aer == 1
