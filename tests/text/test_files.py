@@ -98,6 +98,10 @@ def test_an_overlong_pair_is_counted(read, caplog, form, length):
     assert "1 pair with a side longer than 100,000 characters (line" in caplog.text
 
 
+def test_an_overlong_first_line_does_not_hide_the_table(read):
+    assert read("x" * 2_000_000 + "\n" + tsv(PAIRS)) == PAIRS
+
+
 @pytest.mark.parametrize("form", ["tsv", "jsonl", "tmx"])
 def test_an_endless_line_is_refused(read, form):
     with pytest.raises(InputError, match=r"line [34] .*limit of 10,000,000 characters"):

@@ -52,6 +52,10 @@ def test_bad_records_are_counted(read, caplog):
     assert "surrogate pair (line 5)" in caplog.text
 
 
+def test_an_incomplete_first_record_does_not_turn_the_direction(read):
+    assert read(json_lines([{"fr": "Seul."}, *RECORDS])) == PAIRS
+
+
 def test_text_in_braces_is_not_json(read):
     assert read("{name} left.\t{name} est parti.\n") == [("{name} left.", "{name} est parti.")]
 

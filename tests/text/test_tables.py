@@ -52,6 +52,29 @@ def test_a_short_pair_is_no_header(read_table, first):
     assert read_table([first, *PAIRS]) == [first, *PAIRS]
 
 
+@pytest.mark.parametrize("header", [[], [("source", "target")]])
+@pytest.mark.parametrize(
+    "pair", [("source {}", "target {}"), ("English text {}", "de_{}"), ("a{}", "b{}")]
+)
+def test_numbered_pairs_are_no_header(read_table, header, pair):
+    rows = [tuple(side.format(n) for side in pair) for n in range(3)]
+    assert read_table(header + rows) == rows
+
+
+def test_the_header_of_a_joined_file_is_counted(read_table, caplog):
+    assert read_table([("en", "fr"), *PAIRS] * 2) == PAIRS * 2
+    assert "repeated the header (line 8)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "rows", [[("id", "text"), ("1", "One."), ("2", "Two.")], [("One.", CREDIT), ("Two.", CREDIT)]]
+)
+def test_ids_and_credits_do_not_stand_in_for_a_missing_side(read_table, rows):
+    with pytest.raises(InputError, match="needs two columns of text"):
+        read_table(rows)
+    assert read_table(rows, source="1") == rows[-2:]
+
+
 def test_flags_overrule_the_guess_at_a_header(read_table):
     assert read_table([("en", "fr"), *PAIRS], header=False) == [("en", "fr"), *PAIRS]
     assert read_table([("Mine", "Yours"), *PAIRS], header=True) == PAIRS
@@ -88,6 +111,8 @@ def test_details_above_a_header_are_titles(read_table):
         (None, lambda n, a, b: ("eng", "fra", a, b)),
         (("", "Mine", "Yours"), lambda n, a, b: (str(n), a, b)),
         (("id", "Comment", "en", "fr"), lambda n, a, b: (str(n), f"Seen {n} times.", a, b)),
+        (("cat", "en", "fr"), lambda n, a, b: ("news", a, b)),
+        (None, lambda n, a, b: (a, b, "a_" * 90 + "!")),
         (("target", "source"), lambda n, a, b: (b, a)),
         (("source", "en", "fr"), lambda n, a, b: ("web", a, b)),
         (("source_lang", "target_lang", "source", "target"), lambda n, a, b: ("en", "fr", a, b)),
@@ -150,6 +175,7 @@ def test_a_spreadsheets_tab_separated_text_is_unquoted(read):
     assert read(text.encode("utf-16")) == [*PAIRS, ("Two lines.", "Deux.")]
     assert read('"Yes, sir."\tOui.\r\n'.encode("utf-16")) == [("Yes, sir.", "Oui.")]
     assert read(delimited(PAIRS, "\t", quoting=csv.QUOTE_ALL)) == PAIRS
+    assert read(delimited([*PAIRS, ("a\tb", "c")], "\t"))[-1] == ("a\tb", "c")
     assert read(text, format="tsv")[1][0] == '"""Look,"" she said."'
 
 

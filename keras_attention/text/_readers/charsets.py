@@ -11,7 +11,16 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _CONTROLS = re.compile(rb"[\0-\x08\x0e-\x1a]")
+_UTF16 = ("utf-16-le", "utf-16-be")
 _SURE_UTF8_CHARACTERS = 4
+
+_USUAL = (
+    *(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 874, 932, 949)),
+    *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r", "iso8859-2"),
+)
+_FEWEST_LINES = 3
+_LEAST_SCORE = 0.1
+_TIE = 0.99
 
 
 def unicode_form(head: bytes) -> str | None:
@@ -31,9 +40,6 @@ def unicode_form(head: bytes) -> str | None:
     )
 
 
-_UTF16 = ("utf-16-le", "utf-16-be")
-
-
 def extends_ascii(encoding: str) -> bool:
     name = codecs.lookup(encoding).name
     stateful = name.startswith(("iso2022", "utf-7", "hz"))
@@ -50,14 +56,58 @@ def is_surely_utf8(data: bytes) -> bool:
     return not invalid and valid >= _SURE_UTF8_CHARACTERS
 
 
+def start_of_utf8(data: bytes) -> int | None:
+    """Where, in legacy text, more lines in a row are UTF-8 than chance would explain."""
+    start = at = lines = characters = 0
+    for line in data.splitlines(keepends=True):
+        if not line.isascii():
+            valid, invalid = _utf8_counts(line)
+            start = start if lines else at
+            lines, characters = (0, 0) if invalid else (lines + 1, characters + valid)
+            if lines >= _FEWEST_LINES and characters >= _FEWEST_LINES + _SURE_UTF8_CHARACTERS:
+                return start
+        at += len(line)
+    return None
+
+
 def is_mostly_utf8(data: bytes) -> bool:
     valid, invalid = _utf8_counts(data)
     return valid >= invalid
 
 
-def guess(data: bytes) -> tuple[str | None, bool]:
-    """The likeliest legacy encoding, and whether it is the only plausible reading."""
-    return None, False
+def guess(lines: bytes) -> tuple[str | None, bool]:
+    """The likeliest legacy encoding of lines that are not ASCII, and whether it is certain.
+
+    It is certain if there are enough lines, they look like a language, and no usual encoding that
+    reads them differently scores about as well.
+    """
+    import chardet
+
+    era = chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME
+    readings = [
+        (codecs.lookup(name).name, found["confidence"], text)
+        for found in chardet.detect_all(
+            lines, ignore_threshold=True, encoding_era=era, compat_names=False
+        )
+        if (name := found["encoding"]) and (text := _as_text(lines, name))
+    ]
+    if not readings:
+        return None, False
+    name, score, text = readings[0]
+    usual = [reading for reading in readings if reading[0] in _USUAL]
+    rivalled = any(other != text and near > _TIE * score for _, near, other in usual)
+    # Windows code pages extend their ISO twins, and later lines may need that.
+    alike = {name for name, near, other in usual if other == text and near > _TIE * score}
+    name = min(alike, key=_USUAL.index, default=name)
+    return name, not rivalled and score >= _LEAST_SCORE and len(lines.splitlines()) >= _FEWEST_LINES
+
+
+def _as_text(data: bytes, encoding: str) -> str | None:
+    try:
+        text = codecs.getincrementaldecoder(encoding)().decode(data)
+    except (LookupError, UnicodeError):
+        return None
+    return None if re.search("[\x80-\x9f]", text) else text
 
 
 def _control_share(data: bytes) -> float:

@@ -12,8 +12,9 @@ from keras_attention.text._readers.reading import Reading, listed
 _PROSE, _LABELS, _BOOKKEEPING, _EMPTY = range(4)
 _NOT_PROSE = re.compile(
     r"[\W\d_]*|[!-~]*\d[!-~]*(?<![.!?])|\d{4}-\d\d-\d\d[ T][\d:.+Z-]+|https?://\S+|CC[- ]BY.*"
-    r"|\w+(_\w+|\.\w+)+|TRUE|FALSE"
+    r"|[^\W_]+([_.]+[^\W_]+)+|TRUE|FALSE"
 )
+_PHRASE = re.compile(r"[^\d ]+ \D+")
 _LONGEST_JUDGED = 200
 
 
@@ -29,10 +30,8 @@ class Column:
 
     @functools.cached_property
     def meaning(self) -> str | None:
-        if self.name == "id" and self._mostly(lambda text: " " in text):
-            return "id"  # Indonesian
-        if self.name == "no" and self._mostly(lambda text: " " in text):
-            return "no"  # Norwegian
+        if self.name in ("id", "no") and self._mostly(_PHRASE.fullmatch):
+            return self.name  # Indonesian and Norwegian
         return names.meaning(self.name.rpartition(".")[2] or self.name) if self.name else None
 
     @functools.cached_property
@@ -46,6 +45,12 @@ class Column:
         words = all(re.fullmatch(r"[\w-]+", text) for text in distinct)
         repeats = len(self.texts) / len(distinct)
         return _LABELS if repeats >= (2 if words else 20) else _PROSE
+
+    @property
+    def is_surely_bookkeeping(self) -> bool:
+        if self.meaning == names.OTHER:
+            return self._mostly(_NOT_PROSE.fullmatch)
+        return self._mostly(lambda text: text.startswith("CC-BY "))
 
     def _mostly(self, test: Callable[[str], object]) -> bool:
         return sum(bool(test(text)) for text in self.texts) > len(self.texts) / 2
@@ -62,6 +67,12 @@ def choose(name: str, table: list[Column], reading: Reading) -> tuple[Column, Co
     if source and source is target:
         raise InputError(f"{name}: --source and --target both choose {source}.")
     obvious = _obvious(table)
+    doubtful = [column for column in obvious if column.is_surely_bookkeeping]
+    if doubtful and not (source or target):
+        raise InputError(
+            f"{name} needs two columns of text, and {doubtful[0]} seems to hold ids or credits. "
+            "If it is meant, choose it with --source or --target."
+        )
     source = source or next(column for column in obvious if column is not target)
     if not target:
         target = obvious[1] if source is not obvious[1] else obvious[0]
@@ -83,8 +94,8 @@ def _obvious(table: list[Column]) -> list[Column]:
         if len(prose) < 2 or any(column.rank == _PROSE for column in sides):
             return sides
     if len(languages) >= 2:
-        filled = [column for column in languages if column.texts]
-        return (filled if len(filled) >= 2 else languages)[:2]
+        # `cat` and `ts` are codes of languages, but may head categories and times.
+        return sorted(sorted(languages, key=lambda x: x.rank)[:2], key=lambda x: x.number)
     named = [*languages, *targets]
     best = sorted(
         table,

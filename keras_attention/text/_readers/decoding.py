@@ -138,14 +138,11 @@ def _look_ahead(start: bytes, chunks: Iterator[bytes], live: bool) -> tuple[list
 def _never_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """A single-byte encoding accepts anything, so UTF-8 that was appended would pass as junk."""
     for chunk in chunks:
-        lines, start = chunk.splitlines(keepends=True), 0
-        for line in lines:
-            if not line.isascii() and charsets.is_surely_utf8(line):
-                yield chunk[:start]
-                raise _UndecodableError(
-                    "is UTF-8, but the lines before it are not. Convert them, or give --encoding."
-                )
-            start += len(line)
+        if (start := charsets.start_of_utf8(chunk)) is not None:
+            yield chunk[:start]
+            raise _UndecodableError(
+                "is UTF-8, but the lines before it are not. Convert them, or give --encoding."
+            )
         yield chunk
 
 

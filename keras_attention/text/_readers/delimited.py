@@ -19,7 +19,7 @@ Line = tuple[int, str]
 _FAST_ALIGN = "|||"
 _SEPARATORS = (";", "|", ",")  # of equally regular ones, the rarer in prose is meant
 _HINT = re.compile(r'"?sep=([^"\s]|\t)"?[\s,;]*', re.IGNORECASE)
-_QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"\t]|"")*+)"(?![^\t\n])')
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)"(?![^\t\n])')
 _FEWEST_ROWS_ALL_QUOTED = 4
 
 
@@ -94,7 +94,7 @@ def _is_quoted_by_a_spreadsheet(sample: list[Line], likely: bool) -> bool:
     """
     text = "\n".join(text for _, text in sample)
     cells, outside = _QUOTED_CELL.findall(text), _QUOTED_CELL.sub("", text)
-    if not cells or '"' in outside:
+    if not cells or '"' in outside or any("\t" in cell and "\n" in cell for cell in cells):
         return False
     if any('""' in cell for cell in cells):
         return True

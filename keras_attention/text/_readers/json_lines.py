@@ -35,7 +35,9 @@ def read(name: str, lines: Iterator[Line], reading: Reading, skips: Skips) -> It
     sample, records = peek(records, lambda record: sum(map(len, record[1].values())))
     if not sample:
         raise InputError(f"{name} is not JSON Lines: no line is a valid JSON object.")
-    keys = list(dict.fromkeys(key for _, fields in sample for key in fields))[: limits.SAMPLE_ROWS]
+    # A record that lacks a field must not decide their order, and so the direction.
+    fullest = sorted((fields for _, fields in sample), key=len, reverse=True)
+    keys = list(dict.fromkeys(key for fields in fullest for key in fields))[: limits.MOST_COLUMNS]
     if len(keys) < 2:
         raise InputError(f"{name} needs two text fields in each object, one object a line.")
     nested = [key for key in keys if key.startswith("translation.")]

@@ -11,6 +11,9 @@ LONGEST_LINE = 10_000_000
 MOST_LINES_IN_A_ROW = 100
 """Lines that a quoted CSV row may span, before its quote is taken to be unclosed."""
 
+MOST_COLUMNS = 1000
+"""Columns or fields among which the pair is chosen."""
+
 FREELY_UNPACKED = 32 << 20
 LARGEST_EXPANSION = 200
 """Past `FREELY_UNPACKED` bytes, how many times its packed size a file may be. Text is 3 to 20."""

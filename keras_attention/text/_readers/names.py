@@ -7,8 +7,9 @@ import unicodedata
 SOURCE, TARGET, TEXT, OTHER = "<source>", "<target>", "<text>", "<other>"
 
 _ROLES = {
-    SOURCE: "source src input inputs original question prompt quelle ausgangstext origen 原文 源文",
-    TARGET: "target targets tgt trg output outputs translation translated reference ref answer "
+    SOURCE: "source src from input inputs original question prompt quelle ausgangstext origen "
+    "原文 源文",
+    TARGET: "target tgt trg to output outputs translation translated reference ref answer "
     "response completion ziel zieltext übersetzung cible traduction destino traducción "
     "traduzione tradução перевод 译文 譯文 翻译 訳文",
     TEXT: "text texts sentence sentences segment phrase string word words term column col",

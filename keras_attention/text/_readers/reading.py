@@ -48,7 +48,7 @@ def peek(items: Iterator[_T], size: Callable[[_T], int]) -> tuple[list[_T], Iter
     sample, characters = [], 0
     for item in itertools.islice(items, limits.SAMPLE_ROWS):
         sample.append(item)
-        characters += size(item)
+        characters += min(size(item), limits.LONGEST_TEXT)  # one overlong row is no sample
         if characters > limits.SAMPLE_CHARACTERS:
             break
     return sample, itertools.chain(sample, items)

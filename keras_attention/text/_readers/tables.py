@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from keras_attention.text._display import printable
-from keras_attention.text._readers import columns, names
+from keras_attention.text._readers import columns, limits, names
 from keras_attention.text._readers.reading import RawPair, Reading, Row, announce, listed, peek
 from keras_attention.text._skips import Skips
 
@@ -36,7 +36,7 @@ def read(
             header[at] if at < len(header) else "",
             [cells[at] for cells in regular or body if at < len(cells)],
         )
-        for at in range(width)
+        for at in range(min(width, limits.MOST_COLUMNS))
     ]
     first, second, others = columns.choose(name, table, reading)
     announce(name, kind, str(first), str(second), others)
@@ -49,6 +49,7 @@ def read(
         _log.info(f"{name}: {_shown(body[0])} is read as a pair; if it is a header, give --header")
 
     source, target = first.number - 1, second.number - 1
+    repeated = list(sample[titles][1]) if has_header else None  # as in files that were joined
     needed = max(source, target) + 1
     filled = max((column.number for column in table if column.name or column.texts), default=0)
     for number, cells in itertools.islice(rows, titles + has_header, None):
@@ -59,6 +60,9 @@ def read(
             continue
         elif len(cells) > width and "".join(cells[filled:]).strip():
             skips.add("with more columns than the other rows", number)
+            continue
+        if cells == repeated:
+            skips.add("that only repeated the header", number)
             continue
         yield cells[source], cells[target], number
 
@@ -79,8 +83,8 @@ def layout(sample: list[Row], reading: Reading) -> tuple[int, bool]:
     if reading.header is not False:
         last = full[_MOST_FULL_TITLE_ROWS] if len(full) > _MOST_FULL_TITLE_ROWS else len(top)
         evidence = [
-            _names_columns(cells, top[at + 1 : at + 2], reading, leads=not full or at <= full[0])
-            for at, cells in enumerate(top[: last + 1])
+            _names_columns(_unrepeated(top, at), reading, leads=not full or at <= full[0])
+            for at in range(min(last + 1, len(top)))
         ]
         if any(evidence):
             return evidence.index(max(evidence)), True
@@ -100,22 +104,28 @@ def _is_title(sample: list[Row], at: int) -> bool:
         return False
     if len(cells) == 1 or cells[0].startswith("# "):
         return len(cells) != len(sample[-1][1]) or len(cells) == 1
+    rest = [cells for _, cells in sample[at + 1 :]]
     # Without an empty row below it, a row with one cell may as well be a pair with a blank side.
-    return _filled(cells) == 1 and (below[0][0] > number + 1 or at > 0 or _heads([below[0][1]]))
+    return _filled(cells) == 1 and (below[0][0] > number + 1 or at > 0 or _heads(rest))
 
 
-def _names_columns(cells: list[str], below: list[list[str]], reading: Reading, leads: bool) -> int:
+def _unrepeated(rows: list[list[str]], at: int) -> list[str]:
+    """A row without the cells that its neighbours share: language codes, `source 1`, `source 2`."""
+    nearby = rows[max(at - 1, 0) : at] + rows[at + 1 : at + 2]
+    shapes = {re.sub(r"\d+", "0", cell) for cells in nearby for cell in cells if _is_label(cell)}
+    return [x for x in rows[at] if not _is_label(x) or re.sub(r"\d+", "0", x) not in shapes]
+
+
+def _names_columns(cells: list[str], reading: Reading, leads: bool) -> int:
     """2 if a row names both sides, 1 if it `leads` the table with other names we know, else 0."""
     given = {names.fold(x) for x in (reading.source, reading.target) if x and not x.isdecimal()}
     if _filled(cells) < 2:
         return 0
-    # Columns of language codes repeat in every row.
-    fresh = [cell for cell in cells if len(cells) == 2 or not any(cell in row for row in below)]
-    if given and given <= set(map(names.fold, fresh)) and (leads or len(given) == 2):
+    if given and given <= set(map(names.fold, cells)) and (leads or len(given) == 2):
         return 2
     if not all(map(_is_label, cells)):
         return 0
-    meanings = {cell: role for cell in fresh if (role := names.meaning(cell))}
+    meanings = {cell: role for cell in cells if (role := names.meaning(cell))}
     if len(set(meanings.values())) < 2:
         return 0
     sides = set(meanings.values()) - {names.TEXT, names.OTHER}
@@ -130,7 +140,7 @@ def _names_columns(cells: list[str], below: list[list[str]], reading: Reading, l
 def _heads(rows: list[list[str]]) -> bool:
     """Whether a first row with unfamiliar names still shows itself to be a header."""
     first, body = [cell.strip() for cell in rows[0]], rows[1:]
-    if _filled(first) < 2 or not all(map(_is_label, first)):
+    if not body or _filled(first) < 2 or not all(map(_is_label, first)):
         return False
     if all(re.fullmatch(r"[^\W\d]\w*(_\w+|\d)", cell) for cell in first if cell):
         return not any("_" in cells[0] or cells[0][-1:].isdigit() for cells in body[:5])
@@ -139,7 +149,7 @@ def _heads(rows: list[list[str]]) -> bool:
         if len(first) > 2 and len(below) > 1 and all(map(str.isdecimal, below)):
             return not cell.isdecimal() and (bool(cell) or at == 0)
     known = [role for cell in first if len(cell) > 3 and (role := names.meaning(cell))]
-    return len(known) == 1 and known[0] != names.TEXT and _stands_out(rows)
+    return len(known) == 1 and names.is_language(known[0]) and _stands_out(rows)
 
 
 def _stands_out(rows: list[list[str]]) -> bool:
