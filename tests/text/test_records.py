@@ -81,7 +81,8 @@ def test_languages_and_regions(read, caplog):
     ]
     text = tmx(units, source="en-US")
     assert read(text) == [("One", "Un"), ("Two", "Deux")]
-    assert "from en to fr (--source and --target can also choose de)" in caplog.text
+    assert "from EN-us or en-GB or en to fr-FR or fr-CA (" in caplog.text
+    assert "can also choose de)" in caplog.text
     assert "1 pair with no text in fr (line 4)" in caplog.text
     assert read(text, target="fr-CA", swap=True) == [("Deux", "Two")]
     assert read(text, source="German") == [("Eins", "One")]

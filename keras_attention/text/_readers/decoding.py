@@ -32,7 +32,7 @@ def lines(source: Source, encoding: str | None, cut: bool = False) -> Iterator[s
     pending, number, cr_ends = "", 0, None
     for text in decode(source, encoding):
         pending += text
-        if cr_ends is None:
+        if cr_ends is None and ("\n" in text or "\r" in pending):
             feeds, returns = pending.count("\n"), len(_LONE_CR.findall(pending))
             if feeds or returns > 2:
                 cr_ends = returns > 2 * feeds
@@ -105,7 +105,7 @@ def _pieces(source: Source, given: str | None) -> Iterator[str]:
         yield from _strictly(chunks, given, "so give another --encoding.")
     elif charsets.is_mostly_utf8(evidence):
         if given and not codecs.lookup(given).name.startswith("utf-8"):
-            _log.info(f"{source.name} is UTF-8, so --encoding is not used for it")
+            _log.info(f"{source.name} is UTF-8, so it is not read as {given}")
         advice = "though other text in the file is. Repair the line, or give --encoding."
         yield from _strictly(chunks, "utf-8", advice)
     else:

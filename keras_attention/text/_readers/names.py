@@ -85,7 +85,7 @@ def _languages() -> tuple[dict[str, str], dict[str, str]]:
             # The names of rarer languages are too often ordinary words.
             if len(code.partition("_")[0]) == 2 or (locale == "en" and len(name) > 5):
                 spelled[fold(name)] = fold(code)
-    codes = {code: code for code in babel.Locale("en").languages if "_" not in code}
+    codes = {code: code for code in map(str, babel.Locale("en").languages) if "_" not in code}
     for alias, code in babel.core.get_global("language_aliases").items():
         if len(alias) == 3 and len(code) == 2:
             codes[alias] = code

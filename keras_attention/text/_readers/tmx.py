@@ -39,9 +39,10 @@ def read(source: Source, reading: Reading, skips: Skips) -> Iterator[RawPair]:
         return
     seen = collections.Counter(code for _, texts in sample for code in texts)
     tags = reading.directed(*_choose(source.name, seen, parser.source_language, reading))
-    fitting = {_pick((code,), tag) for code in seen for tag in tags}
-    others = listed([printable(code) for code in seen if code not in fitting])
-    announce(source.name, "TMX", *map(printable, tags), others)  # type: ignore[arg-type]
+    taken = [[code for code in seen if _pick((code,), *sides)] for sides in (tags, tags[::-1])]
+    others = listed([printable(code) for code in seen if code not in taken[0] + taken[1]])
+    shown = [printable(" or ".join(codes) or tag) for codes, tag in zip(taken, tags, strict=True)]
+    announce(source.name, "TMX", shown[0], shown[1], others)
     found = False
     for number, texts in units:
         codes = tuple(texts)

@@ -6,11 +6,9 @@ import functools
 import importlib
 import io
 import itertools
-import lzma
 import re
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -204,13 +202,5 @@ def _damage_named(name: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (
-        EOFError,
-        NotImplementedError,
-        OSError,
-        ValueError,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except Exception as error:  # each decompressor has several kinds of its own
         raise InputError(f"{name} is damaged or incomplete: {printable(str(error))}") from None
