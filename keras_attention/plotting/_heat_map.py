@@ -16,7 +16,7 @@ from keras_attention.plotting._matrix import Matrix
 
 _CELL = 22.0  # lengths are in points
 _LONGEST_SIDE = 1600.0
-_FONT_SIZES = (5.0, 10.0)
+_FONT_SIZES = (7.0, 10.0)
 _MARGIN = 14.0
 _BAR = (10.0, 110.0)
 
@@ -78,7 +78,7 @@ def heat_map(
 def _draw_windows(axes: Axes, matrix: Matrix, cell: float) -> None:
     for at, (step, first, last) in enumerate(matrix.windows()):
         outline = Rectangle((first - 0.5, step - 0.5), last - first + 1, 1, fill=False)
-        outline.set(edgecolor=ACCENT, linewidth=max(cell / _CELL, 0.2), clip_on=False, zorder=3)
+        outline.set(edgecolor=ACCENT, linewidth=max(cell / _CELL, 0.5), clip_on=False, zorder=3)
         outline.set_label("" if at else f"window, radius {matrix.radius}")
         axes.add_patch(outline)
     steps, heads = matrix.centres.shape
@@ -90,7 +90,7 @@ def _draw_windows(axes: Axes, matrix: Matrix, cell: float) -> None:
         color=ACCENT,
         markeredgecolor="white",
         markeredgewidth=cell / 30,
-        markersize=max(cell / 3, 1.5),
+        markersize=max(cell / 3, 4),
         clip_on=False,
         zorder=4,
         label="centre $p_t$",
