@@ -8,9 +8,10 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops, tree
 
-from keras_attention._tensors import Nest, Tensor
+from keras_attention._tensors import Nest, Shape, Tensor
 
 _ON_TENSORFLOW = keras.config.backend() == "tensorflow"
 if _ON_TENSORFLOW:
@@ -67,6 +68,14 @@ def while_loop(
         shape_invariants=shapes,
     )
     return unflatten(last)
+
+
+def seeded_uniform(shape: Shape, seed: Tensor) -> Tensor:
+    """Float32 in [0, 1) for a `while_loop` body, fixed by two int32: Keras takes no tensor seed."""
+    if _ON_TENSORFLOW:
+        return tf.random.stateless_uniform(shape, seed)
+    generator = np.random.default_rng(ops.convert_to_numpy(seed))
+    return ops.convert_to_tensor(generator.random(shape, np.float32))
 
 
 class Compiled:

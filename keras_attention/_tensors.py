@@ -176,9 +176,8 @@ def dropout_scale(
     return ops.cast(kept, dtype) * (1 / (1 - rate))
 
 
-def gumbel_noise(shape: Sequence[Any], seed: Any) -> Tensor:
+def gumbel_noise(uniform: Tensor) -> Tensor:
     """Once this is added to logits, the largest is a sample from their softmax."""
-    uniform = keras.random.uniform(shape, dtype="float32", seed=seed)
     return -ops.log(-ops.log(ops.maximum(uniform, 1e-20)))
 
 

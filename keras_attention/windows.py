@@ -229,7 +229,7 @@ class Hard(Window):
         self.seed_generator = keras.random.SeedGenerator(seed)
 
     def draw_noise(self, shape: tuple[Any, ...]) -> Tensor:
-        return gumbel_noise(shape, self.seed_generator)
+        return gumbel_noise(keras.random.uniform(shape, dtype="float32", seed=self.seed_generator))
 
     def weigh(self, scores: Tensor, view: View) -> Tensor:
         contest = exclude(scores if view.noise is None else scores + view.noise, view.mask)

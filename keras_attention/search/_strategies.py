@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from keras import ops
 
-from keras_attention import _checks
+from keras_attention import _checks, _loops
 from keras_attention._tensors import MINUS_INFINITY, Tensor, gather_steps, gumbel_noise
 from keras_attention.search._engine import Search
 
@@ -94,11 +94,6 @@ class Sample(Search):
             before = ops.cumsum(probabilities, axis=1) - probabilities
             logits = ops.where(before < self.top_p, logits, MINUS_INFINITY)
         # Gumbel noise, unlike `categorical`, copes with a row in which every token is banned.
-        gumbel = gumbel_noise(ops.shape(logits), _mix(seed))
+        gumbel = gumbel_noise(_loops.seeded_uniform(ops.shape(logits), seed))
         drawn = ops.expand_dims(ops.cast(ops.argmax(logits + gumbel, axis=1), "int32"), 1)
         return gather_steps(values, drawn), drawn if tokens is None else gather_steps(tokens, drawn)
-
-
-def _mix(seed: Tensor) -> Tensor:
-    """Spread out the step number: PyTorch adds the two halves, so seed + 1 would echo seed."""
-    return seed * ops.array([1, 1_000_003], dtype="int32")

@@ -48,3 +48,15 @@ def test_each_hypothesis_equals_a_forced_rerun(name, options):
     beam = search.Beam(4, n_best=3, min_length=4, max_length=6)
     result = translators.assert_equals_teacher_forcing(tiny(name, **options), SOURCES, beam)
     assert name == "cho" or result.alignments.any()
+
+
+def test_samples_equal_a_forced_rerun_and_follow_their_seed():
+    model = tiny(score="coverage")
+
+    def sample(seed):
+        return search.Sample(n_best=4, min_length=5, max_length=5, temperature=2, seed=seed)
+
+    first = translators.assert_equals_teacher_forcing(model, SOURCES, sample(1)).ids
+    assert np.array_equal(model.generate(SOURCES, sample(1)).ids, first)
+    others = [model.generate(SOURCES, sample(seed)).ids for seed in (2, None, None)]
+    assert len({ids.tobytes() for ids in [first, *others]}) == 4
