@@ -87,9 +87,14 @@ class Block(keras.Layer):
         )
         self.output_dense = dense(self, "output", self.feed_forward_units, units, use_bias=True)
 
-    def attend_to_self(self, states: Tensor, **options: Any) -> Any:
+    def attend_to_self(
+        self, states: Tensor, with_weights: bool = False, **masks: Any
+    ) -> tuple[Tensor, Tensor | None]:
         normed = self.self_norm(states)
-        return self.self_attention(normed, normed, **options)
+        # Asking for the weights avoids the fused operation, which JAX lacks for float16 on a CPU.
+        if with_weights or self.compute_dtype == "float16":
+            return self.self_attention(normed, normed, return_attention_scores=True, **masks)
+        return self.self_attention(normed, normed, **masks), None
 
     def feed_forward(self, states: Tensor) -> Tensor:
         return self.output_dense(self.hidden_dense(self.feed_norm(states)))

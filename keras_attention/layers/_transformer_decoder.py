@@ -114,7 +114,7 @@ class TransformerDecoder(Transformer):
         states = self._enter(packing.pack(inputs), ops.arange(ops.shape(inputs)[1]), training)
         prepared, traces = self.prepare(memory, memory_mask), []
         for block, reader, source in zip(self.blocks, self.readers, prepared, strict=True):
-            attended = block.attend_to_self(states, use_causal_mask=True)
+            attended, _ = block.attend_to_self(states, use_causal_mask=True)
             states = states + self._drop(attended, training)
             context, trace = reader.attention._run(reader.query(states), source, report, training)
             states = states + self._drop(reader.absorb(context), training)

@@ -141,11 +141,9 @@ class TransformerEncoder(Transformer):
         readable = ops.logical_or(mask, ops.logical_not(ops.any(mask, axis=1, keepdims=True)))
         for block in self.blocks:
             reports = return_attention_scores and block is self.blocks[-1]
-            attended = block.attend_to_self(
-                states, attention_mask=readable[:, None], return_attention_scores=reports
+            attended, weights = block.attend_to_self(
+                states, reports, attention_mask=readable[:, None]
             )
-            if reports:
-                attended, weights = attended
             states = states + self._drop(attended, training)
             states = states + self._drop(block.feed_forward(states), training)
         outputs = zero_padding(self.output_norm(states), mask)

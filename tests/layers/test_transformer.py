@@ -38,15 +38,18 @@ def decoder_case(name, make, turn):
     return Case(name, make, arguments, WEIGHTS, turn=turn)
 
 
+# Without a seed, dropout on PyTorch ignores Keras's state, and finite differences see only noise.
 TestChecklist = checklist(
     Case(
         "encoder",
-        lambda: layers.TransformerEncoder(6, 1, 2, dropout=0.2),
+        lambda: layers.TransformerEncoder(6, 1, 2, dropout=0.2, seed=0),
         {"inputs": Argument(("source", 3), "mask")},
         WEIGHTS,
         turn=0,
     ),
-    decoder_case("decoder", lambda: layers.TransformerDecoder(6, 2, 2, dropout=0.2), turn=2),
+    decoder_case(
+        "decoder", lambda: layers.TransformerDecoder(6, 2, 2, dropout=0.2, seed=0), turn=2
+    ),
 )
 
 

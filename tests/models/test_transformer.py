@@ -101,10 +101,10 @@ def test_fit_save_and_load(window, tmp_path):
     model = models.transformer(9, 9, units=8, num_layers=2, window=window(), dropout=0.05)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(0.02), loss, jit_compile=False)
-    before = float(ops.mean(loss(LABELS, model(INPUTS))))
+    before = to_numpy(loss(LABELS, model(INPUTS)))
     for _ in range(40):
         model.train_on_batch(INPUTS, LABELS)
-    assert float(ops.mean(loss(LABELS, model(INPUTS)))) < before / 2
+    assert to_numpy(loss(LABELS, model(INPUTS))) < before / 2
     copy = reloaded(model, tmp_path)
     assert len(copy.weights) == len(model.weights)
     assert_close(copy(INPUTS), model(INPUTS))
@@ -137,7 +137,7 @@ def test_a_translator_answers_alike_from_the_cpp_loader(tmp_path):
     from keras_attention.translation import Translator
 
     texts = ["a dog runs far", "", "a cat"]
-    vocabulary = _vocabulary.learn(texts, _vocabulary.SMALLEST_SIZE, 0)
+    vocabulary = _vocabulary.learn(texts, 300, 0)
     size = _vocabulary.size_of(vocabulary)
     model = models.transformer(size, size, units=8, num_layers=1)
     translator = Translator(model, Tokenizer(vocabulary))
