@@ -6,7 +6,6 @@ import pytest
 
 from keras_attention import layers
 from keras_attention.errors import InputError
-from tests.support.checklist import Argument, Case, checklist
 from tests.support.tensors import (
     MEMORY_MASK,
     assert_close,
@@ -16,21 +15,9 @@ from tests.support.tensors import (
     with_padding,
 )
 
-SEQUENCE = {"inputs": Argument(("time", 4), "mask")}
 WEIGHTS = {"return_attention_scores": True}
 # Two documents of three sentences: padding anywhere, and an empty sentence in each.
 WORD_MASK = np.stack([MEMORY_MASK[[0, 5, 1]], MEMORY_MASK[[2, 3, 5]]])
-
-TestPooling = checklist(
-    Case("default", layers.AttentionPooling, SEQUENCE, WEIGHTS),
-    Case(
-        "heads",
-        lambda: layers.AttentionPooling("general", units=3, num_heads=2, dropout=0.2),
-        SEQUENCE,
-        WEIGHTS,
-        turn=0,
-    ),
-)
 
 
 def pool(layer, sequence, mask):

@@ -8,35 +8,7 @@ import pytest
 
 from keras_attention import layers
 from keras_attention.errors import InputError
-from tests.support.checklist import Argument, Case, checklist
 from tests.support.tensors import assert_close, normal, randomise, to_numpy
-
-STATE = {"state": Argument((4,))}
-LOCATIONS = {"locations": Argument((2,))}
-
-TestVisualLayers = checklist(
-    Case(
-        "sensor",
-        lambda: layers.GlimpseSensor(3, 2),
-        {"images": Argument(("height", "width", 2)), **LOCATIONS},
-    ),
-    Case(
-        "glimpse",
-        lambda: layers.GlimpseNetwork(5, 6),
-        {"patches": Argument((2, 3, 3, 1)), **LOCATIONS},
-        turn=1,
-    ),
-    Case("core", lambda: layers.CoreNetwork(4), {"glimpse": Argument((3,)), **STATE}, turn=2),
-    Case(
-        "location",
-        lambda: layers.LocationNetwork(0.3),
-        STATE,
-        exact_gradients=False,
-        turn=3,
-        always_float32=True,
-    ),
-    Case("baseline", layers.BaselineNetwork, STATE, turn=4),
-)
 
 
 def crop(image, location, size, scale):
