@@ -9,9 +9,10 @@ import numpy as np
 from keras import ops, tree
 
 from keras_attention import _checks, _ids, _loops
-from keras_attention._tensors import Nest, Tensor, boolean_mask, deserialize_parts, serializable
+from keras_attention._tensors import Nest, Tensor, deserialize_parts, serializable
 from keras_attention.errors import InputError
 from keras_attention.layers._report import needs_reward
+from keras_attention.models import _sources
 from keras_attention.models._projection import VocabularyProjection
 from keras_attention.models._reinforce import Reinforce
 from keras_attention.search import Greedy, Result, Search
@@ -33,7 +34,8 @@ class Seq2Seq(keras.Model):
             `layers.RecurrentEncoder`. It is given the source's mask if it takes a `mask`.
         decoder: A `layers.Decoder` or `layers.TransformerDecoder`.
         source_embedding: An `Embedding`, which may be the same one as `target_embedding`. With
-            `source_width` it is optional and may be any layer; a `Masking` layer marks the padding.
+            `source_width` it is optional and may be any layer. A `Masking` layer, here or in the
+            encoder, marks the padding.
         target_embedding: An `Embedding`. Its `input_dim` is the size of the target vocabulary.
         source_width: If given, the first input is `source`, floats `(batch, source, source_width)`.
         tie_embeddings: Use the target embedding as the output matrix (Press and Wolf 2017).
@@ -52,6 +54,7 @@ class Seq2Seq(keras.Model):
         **kwargs: Any,
     ) -> None:
         source_width = _checks.optional_whole_number("source_width", source_width)
+        _check_encoder(encoder)
         target_embedding = _check_parts(decoder, source_embedding, target_embedding, source_width)
         projection = VocabularyProjection(
             target_embedding.input_dim,
@@ -118,28 +121,12 @@ class Seq2Seq(keras.Model):
         if ops.is_tensor(source):
             source = ops.convert_to_numpy(source)
         if self.source_width is not None:
-            source = np.asarray(source, "float32")
-            if source.ndim != 3 or source.shape[2] != self.source_width or not source.shape[1]:
-                raise InputError(
-                    f"The source must have the shape (batch, source, {self.source_width}), with at "
-                    f"least one step. Received: {source.shape}"
-                )
-            return source
-        if not all(np.ndim(row) == 1 for row in source):
-            raise InputError("`source_ids` must be a batch of id sequences, (batch, source).")
-        ids = np.zeros((len(source), max(map(len, source), default=0)), "int64")
-        for padded, row in zip(ids, source, strict=True):
-            padded[: len(row)] = row
-        size = self.source_embedding.input_dim
-        outside = ids[(ids < 0) | (ids >= size)]
-        if outside.size:
-            raise InputError(f"`source_ids` must be from 0 to {size - 1}. Received: {outside[0]}")
-        return ids.astype("int32")
+            return _sources.check_floats(source, self.source_width)
+        return _sources.check_ids(source, self.source_embedding.input_dim)
 
     def _encode(self, source: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         parts = (self.source_embedding, self.encoder, self.scale_embeddings)
-        memory, mask = _encode(source, *parts, training=training)
-        return memory, boolean_mask(memory, mask)
+        return _encode(source, *parts, training=training)
 
     def _decode(self, source: Tensor, target_ids: Tensor, training: bool, **returns: bool) -> Nest:
         """What the decoder gives under teacher forcing, before the costly projection."""
@@ -209,6 +196,20 @@ def check_search(search: Any) -> Search:
     return search
 
 
+def _check_encoder(encoder: Any) -> None:
+    if not isinstance(encoder, keras.Layer):
+        raise InputError(f"`encoder` must be a Keras layer or model. Received: {encoder!r}")
+
+
+def _check_memory(memory: Nest) -> Tensor:
+    if tree.is_nested(memory):
+        raise InputError(
+            "`encoder` must return one tensor, the memory. "
+            f"Received: {len(tree.flatten(memory))} of them"
+        )
+    return memory
+
+
 def _check_parts(
     decoder: Any, source_embedding: Any, target_embedding: Any, source_width: int | None
 ) -> keras.layers.Embedding:
@@ -237,13 +238,12 @@ def _embed(ids: Tensor, embedding: keras.layers.Embedding, scale: bool) -> Tenso
 
 def _encode(
     source: Tensor, embedding: keras.Layer | None, encoder: keras.Layer, scale: bool, **mode: bool
-) -> tuple[Tensor, Tensor | None]:
+) -> tuple[Tensor, Tensor]:
     """The memory and its mask. Masks are passed by hand, as not every layer passes them on."""
-    if len(source.shape) == 2:
-        inputs, mask = _embed(source, embedding, scale), ops.not_equal(source, _ids.PADDING)
-    elif embedding is None:
-        inputs, mask = source, None
-    else:
-        inputs, mask = embedding(source, **mode), embedding.compute_mask(source, None)
-    takes_mask = mask is not None and "mask" in inspect.signature(encoder.call).parameters
-    return encoder(inputs, **({"mask": mask} if takes_mask else {}), **mode), mask
+    if len(source.shape) == 3:
+        inputs = source if embedding is None else embedding(source, **mode)
+        memory = _check_memory(encoder(inputs, **mode))
+        return memory, _sources.MemoryMask(name="memory_mask")(inputs, memory)
+    inputs, mask = _embed(source, embedding, scale), ops.not_equal(source, _ids.PADDING)
+    takes_mask = "mask" in inspect.signature(encoder.call).parameters
+    return _check_memory(encoder(inputs, **({"mask": mask} if takes_mask else {}), **mode)), mask

@@ -14,7 +14,12 @@ LABELS = pad([[4, 5, 6, 3], [6, 3], [5, 5, 3]])
 INPUTS = [SOURCES, shifted(LABELS)]
 TIED = {"tie_embeddings": True}
 SHARED = {"share_embeddings": True}
-VARIANTS = [("cho", {}), ("bahdanau", SHARED), ("luong", TIED), ("luong", TIED | SHARED)]
+VARIANTS = [
+    ("cho", {"rnn": "simple", "num_layers": 2}),
+    ("bahdanau", SHARED),
+    ("luong", TIED),
+    ("luong", TIED | SHARED),
+]
 
 
 def reloaded(model, directory):
