@@ -39,6 +39,12 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help="a run directory, a .keras file, an export, or grpc://HOST:PORT/NAME",
     )
+    parser.add_argument(
+        "--max-length",
+        type=at_least_one,
+        metavar="N",
+        help="cut a text after this many tokens, with a warning (default: the model's, 1024)",
+    )
 
 
 def add_beam(parser: Any) -> None:
@@ -63,7 +69,9 @@ def beam_search(beam: int | None, n_best: int) -> "Beam":
 
 
 @contextlib.contextmanager
-def open_model(name: str, beam: int | None = None, n_best: int = 1) -> Iterator[Model]:
+def open_model(
+    name: str, beam: int | None = None, n_best: int = 1, max_length: int | None = None
+) -> Iterator[Model]:
     path = Path(name)
     if name.startswith(_SCHEME):
         opened = _server(name)
@@ -75,12 +83,17 @@ def open_model(name: str, beam: int | None = None, n_best: int = 1) -> Iterator[
     elif version := _export_version(path):
         opened = _export(version)
     else:
-        yield Model(_translator(path, beam, n_best))
+        yield Model(_translator(path, beam, n_best, max_length))
         return
     if beam is not None:
         raise InputError(
             f"--beam cannot apply to {name}: an export's search is fixed. Use the run directory, "
             "or export again with --beam."
+        )
+    if max_length is not None:
+        raise InputError(
+            f"--max-length cannot apply to {name}: an export's limit is fixed. Use the run "
+            "directory."
         )
     with opened as predict:
         yield Model(predict)
@@ -97,11 +110,12 @@ def _export_version(path: Path) -> Path | None:
     return versions[max(versions)] if versions else None
 
 
-def _translator(path: Path, beam: int | None, n_best: int) -> Predict:
+def _translator(path: Path, beam: int | None, n_best: int, max_length: int | None) -> Predict:
     search = beam_search(beam, n_best)
     from keras_attention.translation import Translator
 
     translator = Translator.load(path)
+    translator.max_length = max_length or translator.max_length
     return lambda signature, inputs: translator._run(signature, inputs, search)
 
 

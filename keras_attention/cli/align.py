@@ -50,17 +50,17 @@ def run(arguments: argparse.Namespace) -> None:
         return
     if arguments.swap_gold:
         raise InputError("--swap-gold goes with --gold.")
-    for answer in _align(corpus, arguments.model):
+    for answer in _align(corpus, arguments):
         pharaoh = " ".join(f"{source}-{target}" for source, target in answer["links"])
         print(_replies.json_line(answer) if arguments.json else pharaoh)
 
 
-def _align(pairs: Iterable[Pair], model_name: str) -> Iterator[dict[str, Any]]:
+def _align(pairs: Iterable[Pair], arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     from keras_attention.alignment import _read_alignment
 
     pairs = iter(pairs)
     chunk = list(itertools.islice(pairs, _CHUNK))  # a bad file fails before the model is loaded
-    with _models.open_model(model_name) as model:
+    with _models.open_model(arguments.model, max_length=arguments.max_length) as model:
         while chunk:
             sources, targets = [pair.source for pair in chunk], [pair.target for pair in chunk]
             rows = model.ask("score", source=sources, target=targets)
@@ -75,7 +75,7 @@ def _print_error_rate(pairs: list[Pair], arguments: argparse.Namespace) -> None:
     from keras_attention.evaluation import score_links
 
     sure, possible = read_gold_links(arguments.gold, pairs, arguments.swap_gold)
-    links = [answer["links"] for answer in _align(pairs, arguments.model)]
+    links = [answer["links"] for answer in _align(pairs, arguments)]
     scores = score_links(links, sure, possible)
     if arguments.json:
         print(_replies.json_line(dataclasses.asdict(scores)))

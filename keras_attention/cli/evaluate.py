@@ -46,7 +46,9 @@ def run(arguments: argparse.Namespace) -> None:
     if not (pairs := list(corpus)):
         raise InputError(f"{corpus} has no pairs.")
     sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
-    with _models.open_model(arguments.model, arguments.beam) as model:
+    with _models.open_model(
+        arguments.model, arguments.beam, max_length=arguments.max_length
+    ) as model:
         rows = model.ask("serving_default", text=sources)
     _replies.warn_of_truncation(rows, (pair.line for pair in pairs))
     texts = [_replies.text(row["translation"]) for row in rows], references

@@ -37,7 +37,9 @@ def run(arguments: argparse.Namespace) -> None:
     _picture_format(arguments.out)  # fail before the model is loaded
     if not source.strip():
         raise InputError("The sentence is blank, so there is nothing to plot.")
-    with _models.open_model(arguments.model, arguments.beam) as model:
+    with _models.open_model(
+        arguments.model, arguments.beam, max_length=arguments.max_length
+    ) as model:
         if target is None:
             (row,) = model.ask("detailed", text=[source])
         else:

@@ -59,7 +59,9 @@ def run(arguments: argparse.Namespace) -> None:
     _replies.print_in_utf8()
     with (
         ReadAhead(lines, _MOST_LINES, _MOST_CHARACTERS[signature]) as chunks,
-        _models.open_model(arguments.model, arguments.beam, arguments.n_best) as model,
+        _models.open_model(
+            arguments.model, arguments.beam, arguments.n_best, arguments.max_length
+        ) as model,
     ):
         if arguments.file == "-" and sys.stdin.isatty():
             model.ask(signature, text=["."])  # the first call compiles, which takes seconds

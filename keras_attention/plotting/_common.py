@@ -56,3 +56,8 @@ def text_width(text: str, families: list[str], size: float) -> float:
     """In points."""
     font = FontProperties(family=families, size=size)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
+
+
+def plain_text(families: list[str], size: float) -> dict[str, Any]:
+    """matplotlib's options for a user's text, in which `$` must not start a formula."""
+    return {"fontfamily": families, "fontsize": size, "parse_math": False, "usetex": False}

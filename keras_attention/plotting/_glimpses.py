@@ -72,4 +72,6 @@ def _draw_glimpse(
         square.set(linewidth=0.8 if scale else 1.2, linestyle=":" if scale else "-")
         axes.add_patch(square)
     disc = {"boxstyle": "circle,pad=0.2", "facecolor": colour, "linewidth": 0.5}
-    axes.text(*point, str(number), ha="center", va="center", size=9, bbox=disc, zorder=4)
+    axes.text(
+        point[0], point[1], str(number), ha="center", va="center", size=9, bbox=disc, zorder=4
+    )

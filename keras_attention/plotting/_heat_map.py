@@ -10,7 +10,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
-from keras_attention.plotting._common import ACCENT, COLOURS, DPI, label, scale, text_width
+from keras_attention.plotting._common import (
+    ACCENT,
+    COLOURS,
+    DPI,
+    label,
+    plain_text,
+    scale,
+    text_width,
+)
 from keras_attention.plotting._fonts import drawable
 from keras_attention.plotting._matrix import Matrix
 
@@ -65,7 +73,7 @@ def heat_map(
     axes.autoscale(False)
     axes.xaxis.tick_top()
     axes.tick_params(length=0)
-    font = {"fontfamily": families, "fontsize": size, "parse_math": False, "usetex": False}
+    font = plain_text(families, size)
     axes.set_xticks(range(0, positions, strides[0]), shown[0], rotation=90, **font)
     axes.set_yticks(range(0, steps, strides[1]), shown[1], **font)
     figure.colorbar(image, place(left + across + _MARGIN, *_BAR), label="weight")

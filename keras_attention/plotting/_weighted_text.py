@@ -11,7 +11,16 @@ from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
 from keras_attention.errors import InputError
-from keras_attention.plotting._common import COLOURS, DARK, DPI, label, numbers, spell, text_width
+from keras_attention.plotting._common import (
+    COLOURS,
+    DARK,
+    DPI,
+    label,
+    numbers,
+    plain_text,
+    spell,
+    text_width,
+)
 from keras_attention.plotting._fonts import drawable
 
 _WIDTH = 520.0  # lengths are in points
@@ -49,7 +58,7 @@ def weighted_text(weights: ArrayLike, tokens: Iterable[Any]) -> Figure:
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, _WIDTH), ylim=(height, 0))
     axes.set_axis_off()
     scale = Normalize(min(values.min(), 0), values.max() if values.max() > 0 else 1)
-    font = {"fontfamily": families, "fontsize": _FONT_SIZE, "parse_math": False, "usetex": False}
+    font = plain_text(families, _FONT_SIZE)
     for box, text, share in zip(boxes, labels, scale(values), strict=True):
         box.set_facecolor(matplotlib.colormaps[COLOURS](share))
         axes.add_patch(box)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import sentencepiece
-from sentencepiece import sentencepiece_model_pb2
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from keras_attention import _ids
 from keras_attention.errors import InputError
@@ -71,7 +71,7 @@ def learn(lines: Iterable[str], size: int, seed: int, kind: str = "bpe") -> byte
             minloglevel=2,
         )
     # The file's name is random, and would make equal runs write unequal models.
-    learned = sentencepiece_model_pb2.ModelProto.FromString(model.getvalue())
+    learned = ModelProto.FromString(model.getvalue())
     learned.normalizer_spec.ClearField("normalization_rule_tsv")
     if kind != "bpe":
         _warn_if_much_is_unknown(learned.SerializeToString(), sample)
@@ -83,7 +83,7 @@ def size_of(model: bytes) -> int:
 
 
 def type_of(model: bytes) -> str:
-    spec = sentencepiece_model_pb2.ModelProto.FromString(model).trainer_spec
+    spec = ModelProto.FromString(model).trainer_spec
     return spec.ModelType.Name(spec.model_type).lower()
 
 

@@ -115,6 +115,16 @@ def test_order_and_line_numbers_hold_across_chunks(tmp_path, monkeypatch, url, o
     assert err == "warning: line 22 is past the model's length limit; only its start was used\n"
 
 
+def test_the_length_limit_can_be_changed_but_not_that_of_an_export(tmp_path, trained_run, url):
+    file = write(tmp_path / "in", ["1", "1 1 1 1 1 1 May", "1 1 1 1 1 1 2001"])
+    _, out, err = succeed("translate", trained_run, file, "--max-length", 4, "--beam", 1, "--json")
+    _, second, third = map(json.loads, out.splitlines())
+    assert len(second["source_tokens"]) == 4 + 1 and second["truncated"]
+    assert second["translation"] == third["translation"]
+    assert [line.split()[2] for line in err.splitlines()] == ["2", "3"]
+    assert "limit is fixed" in refusal("translate", url, file, "--max-length", 4)
+
+
 def test_json_and_n_best_agree(tmp_path, url, one_by_one):
     lines = [*TEXTS[:3], "", "鱻\u2028May"]
     command = ("translate", url, write(tmp_path / "in", lines), "--n-best", 3)
