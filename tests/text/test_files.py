@@ -82,6 +82,7 @@ def tarred():
         (tarred(), "tar archive"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(99), "Save it as xlsx"),
         (bytes(range(256)) * 4, "not a text file"),
+        (bytes([0, 0, 8, 1, 7, 2, 9, 4]) * 4, "not a text file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

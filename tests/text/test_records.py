@@ -56,8 +56,9 @@ def test_an_incomplete_first_record_does_not_turn_the_direction(read):
     assert read(json_lines([{"fr": "Seul."}, *RECORDS])) == PAIRS
 
 
-def test_text_in_braces_is_not_json(read):
-    assert read("{name} left.\t{name} est parti.\n") == [("{name} left.", "{name} est parti.")]
+@pytest.mark.parametrize("text", ["{name} left.", "[music]", "<b>Bold</b>", "<!-- note --> Hi"])
+def test_text_with_markup_is_neither_json_nor_xml(read, text):
+    assert read(f"{text}\t{text}\n") == [(text, text)]
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,11 @@ def test_ids_and_credits_do_not_stand_in_for_a_missing_side(read_table, rows):
     assert read_table(rows, source="1") == rows[-2:]
 
 
+def test_names_below_a_sentence_are_a_pair(read_table):
+    rows = [PAIRS[0], ("source", "cible"), *PAIRS[1:]]
+    assert read_table(rows) == rows
+
+
 def test_flags_overrule_the_guess_at_a_header(read_table):
     assert read_table([("en", "fr"), *PAIRS], header=False) == [("en", "fr"), *PAIRS]
     assert read_table([("Mine", "Yours"), *PAIRS], header=True) == PAIRS

@@ -47,7 +47,9 @@ def extends_ascii(encoding: str) -> bool:
 
 
 def is_binary(head: bytes) -> bool:
-    return b"\0" in head and _control_share(head) > 0.05 and _utf8_counts(head)[1] > 0
+    # Fixed-width exports pad good text with NULs, so those alone show nothing.
+    others = head.replace(b"\0", b"")
+    return 0 < len(others) < len(head) and _control_share(others) > 0.05
 
 
 def is_surely_utf8(data: bytes) -> bool:

@@ -82,6 +82,8 @@ def layout(sample: list[Row], reading: Reading) -> tuple[int, bool]:
     full = [at for at, cells in enumerate(top) if _filled(cells) >= usual.most_common(1)[0][0]]
     if reading.header is not False:
         last = full[_MOST_FULL_TITLE_ROWS] if len(full) > _MOST_FULL_TITLE_ROWS else len(top)
+        # A row of sentences is a pair, so no header can follow it.
+        last = min([last, *(at for at in full if not any(map(_is_label, filter(None, top[at]))))])
         evidence = [
             _names_columns(_unrepeated(top, at), reading, leads=not full or at <= full[0])
             for at in range(min(last + 1, len(top)))

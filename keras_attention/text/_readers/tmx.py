@@ -18,7 +18,7 @@ from keras_attention.text._skips import Skips
 Unit = tuple[int, dict[str, str]]
 """A line number, and the text for each language code."""
 
-_START = re.compile(r"\s*<(\?xml\s|!DOCTYPE\s|!--|tmx[\s>])")
+_START = re.compile(r"\s*<(\?xml\s|!DOCTYPE\s|(!--.*?<)?tmx[\s>])", re.DOTALL)
 _DECLARATION = re.compile(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.:-]+)""")
 _NATIVE_CODES = {"bpt", "ept", "it", "ph", "ut"}
 """These hold the markup of the original document, which is not part of the sentence."""
