@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import sentencepiece
 from keras import ops, tree
 
 import keras_attention
@@ -10,7 +11,14 @@ from keras_attention import models, search, windows
 from tests.support import equations, transformer_equations
 from tests.support.native import run_native
 from tests.support.tensors import assert_close, dtype_policy, normal, to_numpy
-from tests.support.translators import SOURCES, assert_equals_teacher_forcing, pad, shifted, tiny
+from tests.support.translators import (
+    END,
+    SOURCES,
+    assert_equals_teacher_forcing,
+    pad,
+    shifted,
+    tiny,
+)
 
 LABELS = pad([[4, 5, 6, 3], [6, 3], [5, 5, 3]])
 INPUTS = [SOURCES, shifted(LABELS)]
@@ -147,7 +155,8 @@ def test_a_translator_answers_alike_from_the_cpp_loader(tmp_path):
     )
     (scored,) = run_native([(version, {"source": texts, "target": texts}, "score")])
 
-    source, _ = translator._source_ids(ops.convert_to_tensor(texts))
+    ids = sentencepiece.SentencePieceProcessor(model_proto=vocabulary).encode(texts)
+    source = pad([[*row, END] if row else [] for row in ids])
     expected = model.generate(source, BEAM)
     assert_close(np.array(plain["score"]), expected.scores[:, 0], 1e-4)
     assert_close(np.array(detailed["alignments"]), expected.alignments, 1e-4)
