@@ -2,7 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+# The tests' models are tiny: one thread a process is faster than sharing cores.
+PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 PORTABLE_TESTS := tests/layers tests/models tests/search -m "not slow"
 OLDEST_KERAS := $(shell sed -n 's/^ *keras>=//p' setup.cfg)
 
@@ -14,7 +16,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.backends
+test-slow: $(VENV)/.backends $(VENV)/.stock-libraries
 	$(PYTEST) -m slow
 
 test-all: test test-slow test-backends
@@ -38,4 +40,10 @@ $(VENV)/.installed: setup.cfg
 $(VENV)/.backends: $(VENV)/.installed
 	$(BIN)/pip install --quiet jax torch==2.13.0
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/oldest-keras keras==$(OLDEST_KERAS)
+	touch $@
+
+# What the newest image of stock TF Serving is built from. Only the C++ libraries are used.
+$(VENV)/.stock-libraries: | $(VENV)/.installed
+	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target $(VENV)/stock-libraries \
+		'tensorflow==2.20.*' 'tensorflow-text==2.20.*'
 	touch $@

@@ -19,7 +19,7 @@ from keras_attention.errors import KerasAttentionError
 _log = logging.getLogger(__name__)
 
 _SIZES = {"train": 12_000, "valid": 200, "test": 1000}
-_TRAINING = "--units 96 --vocab-size 320 --dropout 0.1 --learning-rate 0.006 --epochs 5"
+_TRAINING = "--units 96 --vocab-size 320 --dropout 0.1 --learning-rate 0.006 --epochs 4"
 _LEAST_ACCURACY = 0.98
 _SHOWN = 8
 
@@ -39,7 +39,8 @@ def run(arguments: argparse.Namespace) -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     pairs = date_pairs(sum(_SIZES.values()), seed=1)
     with tempfile.TemporaryDirectory(prefix="work-", dir=arguments.out) as scratch:
-        command = ["--out", run_directory := Path(scratch, "run"), *_TRAINING.split()]
+        run_directory = Path(scratch, "run")
+        command: list[str | Path] = ["--out", run_directory, *_TRAINING.split()]
         for name in ("train", "valid"):
             part, pairs = pairs[: _SIZES[name]], pairs[_SIZES[name] :]
             command += [f"--{name}", *_write_corpus(part, Path(scratch, name))]

@@ -15,6 +15,7 @@ from keras_attention.models import Seq2Seq, bahdanau, cho, luong, transformer
 from keras_attention.text import _vocabulary
 from keras_attention.text._corpus import Pair
 from keras_attention.text._tokenizer import Tokenizer
+from keras_attention.training._damping import DAMPING, damped_weights
 from keras_attention.training._settings import Settings, flag
 from keras_attention.translation import Translator
 
@@ -35,6 +36,8 @@ def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
         _log.info(f"the corpus fills {size:,} of the {settings.vocab_size:,} vocabulary pieces")
     keras.utils.set_random_seed(settings.seed)
     model = _MODELS[settings.model](size, size, tie_embeddings=True, **options)
+    for weight in damped_weights(model):
+        weight.assign(weight * DAMPING)
     return Translator(model, Tokenizer(vocabulary, name="tokenizer"))
 
 

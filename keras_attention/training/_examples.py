@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import sentencepiece
 import tensorflow as tf
 
 from keras_attention import _ids
 from keras_attention.errors import InputError
+from keras_attention.text import _vocabulary
 from keras_attention.text._corpus import Pair
 from keras_attention.text._skips import Skips
 
@@ -64,7 +64,7 @@ class Examples:
         while start < len(order):
             reach = widths[start : start + batch_tokens // widths[start]]
             fitting = np.count_nonzero(reach * np.arange(1, len(reach) + 1) <= batch_tokens)
-            batches.append(order[start : start + max(fitting, 1)])
+            batches.append(order[start : start + max(int(fitting), 1)])
             start += len(batches[-1])
         return [batches[at] for at in generator.permutation(len(batches))]
 
@@ -89,7 +89,7 @@ class Examples:
 
 
 def _encode(pairs: Iterable[Pair], vocabulary: bytes) -> Iterator[tuple[int, list[int], list[int]]]:
-    processor, pairs = sentencepiece.SentencePieceProcessor(model_proto=vocabulary), iter(pairs)
+    encode, pairs = _vocabulary.encoder(vocabulary), iter(pairs)
     while chunk := list(itertools.islice(pairs, _CHUNK)):
         sources, targets, lines = map(list, zip(*chunk, strict=True))
-        yield from zip(lines, processor.encode(sources), processor.encode(targets), strict=True)
+        yield from zip(lines, encode(sources), encode(targets), strict=True)

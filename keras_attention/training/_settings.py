@@ -102,7 +102,7 @@ class Settings:
     )
     batch_tokens: int = _setting("learning", 1024, int, "tokens on each side of a batch")
     accumulate: int = _setting("learning", 1, int, "batches summed into one update")
-    learning_rate: float = _setting("learning", 0.002, float, "Adam's peak rate", _checks.positive)
+    learning_rate: float = _setting("learning", 0.003, float, "Adam's peak rate", _checks.positive)
     warmup: int = _setting("learning", 200, int, "updates to reach the peak rate", _at_least(0))
     label_smoothing: float = _setting(
         "learning", 0.1, float, "probability spread over the vocabulary", _checks.rate

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_attention._tensors import Nest, Tensor
 from keras_attention.models import Seq2Seq
+from keras_attention.training._damping import DAMPING, damped_weights
 from keras_attention.training._examples import BATCH_SPEC
 from keras_attention.training._loss import batch_loss, possible_pieces
 from keras_attention.training._settings import Settings
@@ -36,6 +37,8 @@ class Updater:
     def __init__(self, model: Seq2Seq, settings: Settings, strategy: tf.distribute.Strategy):
         self._model, self._settings, self._strategy = model, settings, strategy
         self._weights = [weight.value for weight in model.trainable_weights]
+        damped = set(map(id, damped_weights(model)))
+        self._rates = [DAMPING if id(x) in damped else 1.0 for x in model.trainable_weights]
         with strategy.scope():
             self._moments = [
                 [tf.Variable(tf.zeros(weight.shape), trainable=False) for _ in range(2)]
@@ -100,14 +103,16 @@ class Updater:
         ]
 
         def apply() -> None:
-            for (weight, first, second), gradient in zip(handles, gradients, strict=True):
+            for (weight, first, second), gradient, rate in zip(
+                handles, gradients, self._rates, strict=True
+            ):
                 tf.raw_ops.ResourceApplyAdam(
                     var=weight,
                     m=first,
                     v=second,
                     beta1_power=_BETA_1**count,
                     beta2_power=_BETA_2**count,
-                    lr=learning_rate,
+                    lr=learning_rate * rate,
                     beta1=_BETA_1,
                     beta2=_BETA_2,
                     epsilon=_EPSILON,

@@ -42,8 +42,9 @@ class Validator:
         self._run, self._reporter = run, reporter
         self._batches = examples.dataset(examples.plan(_BATCH_TOKENS, seed=0, epoch=0))
         every_piece = np.arange(translator.model.projection.vocab_size, dtype=np.int32)
+        loss = functools.partial(batch_loss, translator.model)
         self._surprise = tf.function(
-            lambda *batch: batch_loss(translator.model, *batch, every_piece, 0.0, False)[1],
+            lambda *batch: loss(*batch, pieces=every_piece, smoothing=0.0, training=False)[1],
             BATCH_SPEC,
             autograph=False,
         )

@@ -68,7 +68,7 @@ def test_skipping_the_pieces_that_no_target_holds_changes_nothing():
 
 
 def test_accumulated_updates_equal_clipped_adam_on_the_joined_batch():
-    model, reference = tiny.model(), tiny.model()
+    model, reference = tiny.model(score="additive"), tiny.model(score="additive")
     updater = updater_of(model, clip_norm=0.1)
     adam = keras.optimizers.Adam(0.05, beta_2=0.98, epsilon=1e-8, global_clipnorm=0.1)
     for _ in range(3):
@@ -99,11 +99,13 @@ def test_mixed_precision_learns(precision):
     assert outcomes[-1].surprise < outcomes[0].surprise / 2
 
 
-def test_reinforce_reaches_the_scores_of_hard_attention():
+def test_reinforce_reaches_the_general_score_at_an_eighth_of_the_rate():
     model = tiny.model(window=windows.Hard("reinforce"))
     before = model.decoder.attention.score.get_weights()[0]
     assert not updater_of(model).update([(SOURCES, LABELS)], 0.05).diverged
-    assert np.all(model.decoder.attention.score.get_weights()[0] != before)
+    # Adam's first step is as large as the rate, whatever the gradient.
+    moved = np.abs(model.decoder.attention.score.get_weights()[0] - before)
+    np.testing.assert_allclose(moved, 0.05 / 8, rtol=0.01)
 
 
 @pytest.mark.parametrize("budget", [{"epochs": 10}, {"minutes": 1}, {"epochs": 99, "minutes": 1}])
