@@ -1,6 +1,7 @@
 """A client for TF Serving and for `keras-attention serve`. It imports no TensorFlow."""
 
 from keras_attention.errors import TruncationWarning
+from keras_attention.serving._async_client import AsyncClient
 from keras_attention.serving._client import Client
 from keras_attention.serving._errors import (
     DeadlineExceededError,
@@ -12,6 +13,7 @@ from keras_attention.serving._errors import (
 from keras_attention.serving._replies import ModelMetadata, Signature, TensorSpec, VersionStatus
 
 __all__ = [
+    "AsyncClient",
     "Client",
     "DeadlineExceededError",
     "InvalidRequestError",

@@ -6,6 +6,7 @@ loop that carries these steps out.
 """
 
 import itertools
+import math
 import random
 import time
 import warnings
@@ -253,7 +254,9 @@ def _connection_fault(details: str) -> str | None:
 
 
 def _time_left(deadline: float | None) -> float | None:
-    return None if deadline is None else max(deadline - time.monotonic(), 0)
+    if deadline is None or deadline == math.inf:  # gRPC takes infinity for a time long past
+        return None
+    return max(deadline - time.monotonic(), 0)
 
 
 _jitter = random.Random()  # its own, so that retries leave a seeded program's numbers alone

@@ -8,12 +8,12 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_attention.serving._calls import Call, Calls, Pause, Steps, T, warn_of_truncation
-from keras_attention.serving._channel import channel_options
+from keras_attention.serving._base_client import BaseClient
+from keras_attention.serving._calls import Call, Pause, Steps, T, warn_of_truncation
 from keras_attention.serving._replies import ModelMetadata, VersionStatus
 
 
-class Client:
+class Client(BaseClient):
     """Calls one model on `keras-attention serve` or on stock TF Serving, over gRPC.
 
     ```python
@@ -36,34 +36,6 @@ class Client:
         credentials: For TLS, such as `grpc.ssl_channel_credentials()`.
         call_metadata: Headers for every request, such as `{"authorization": "Bearer ..."}`.
     """
-
-    def __init__(
-        self,
-        address: str,
-        model: str = "default",
-        *,
-        version: int | None = None,
-        label: str | None = None,
-        timeout: float | None = 60,
-        retries: int = 4,
-        batch_size: int = 64,
-        credentials: grpc.ChannelCredentials | None = None,
-        call_metadata: Mapping[str, str | bytes] | None = None,
-    ) -> None:
-        self._calls = Calls(
-            address,
-            model,
-            version=version,
-            label=label,
-            timeout=timeout,
-            retries=retries,
-            batch_size=batch_size,
-        )
-        self._headers = tuple((key.lower(), value) for key, value in (call_metadata or {}).items())
-        if credentials is None:
-            self._channel = grpc.insecure_channel(address, channel_options(address))
-        else:
-            self._channel = grpc.secure_channel(address, credentials, channel_options(address))
 
     def translate(self, texts: Iterable[str], *, timeout: float | None = None) -> list[str]:
         """Translate any number of texts, in order. Overlong ones give a `TruncationWarning`."""
@@ -100,7 +72,8 @@ class Client:
         self._carry_out(self._calls.wait_until_ready(timeout))
 
     def close(self) -> None:
-        """Close the connection."""
+        """Close the connection. Requests under way fail with a `ServingError`."""
+        self._closed = True
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -108,6 +81,9 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _set_up(self) -> None:
+        self._channel = self._endpoint.open(grpc)
 
     def _carry_out(self, steps: Steps[T]) -> T:
         outcome = None
@@ -123,12 +99,8 @@ class Client:
                 outcome = self._send(step)
 
     def _send(self, call: Call) -> Any:
-        stub = self._channel.unary_unary(
-            call.method.path,
-            request_serializer=type(call.request).SerializeToString,
-            response_deserializer=call.method.reply_type.FromString,
-        )
+        self._require_open()
         try:
-            return stub(call.request, timeout=call.timeout, metadata=self._headers)
+            return self._endpoint.send(self._channel, call)
         except grpc.RpcError as error:
             return error

@@ -1,11 +1,13 @@
 """A server built on the official stubs and TensorFlow's tensor encoding, with none of our code."""
 
 import contextlib
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework import tensor_pb2
 from tensorflow_serving.apis import (
     get_model_metadata_pb2,
     get_model_status_pb2,
@@ -14,15 +16,43 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
 )
 
+_LISTS = {
+    "float32": "float_val",
+    "float64": "double_val",
+    "int32": "int_val",
+    "bool": "bool_val",
+    "string": "string_val",
+}
+
+
+def as_typed_list(array):
+    """How the stock server answers by default."""
+    tensor = tf.constant(array)
+    return tensor_pb2.TensorProto(
+        dtype=tensor.dtype.as_datatype_enum,
+        tensor_shape=tensor.shape.as_proto(),
+        **{_LISTS[tensor.dtype.name]: tensor.numpy().ravel().tolist()},
+    )
+
+
+def as_tensor_content(array):
+    """How it answers under `--enable_serialization_as_tensor_content`, strings included."""
+    return tensor_pb2.TensorProto.FromString(tf.io.serialize_tensor(array).numpy())
+
 
 class FakeServer(
     prediction_service_pb2_grpc.PredictionServiceServicer,
     model_service_pb2_grpc.ModelServiceServicer,
 ):
-    """Translates `text` to upper case and echoes other inputs. Calls use up `faults` first."""
+    """Translates `text` to upper case and echoes other inputs. Calls use up `faults` first.
+
+    The text "hold" sets `holding`, and gets no answer until its caller gives up: `abandoned`.
+    """
 
     def __init__(self):
         self.requests, self.faults = [], []
+        self.holding, self.abandoned = threading.Event(), threading.Event()
+        self.encode = as_typed_list
         self.types = {"x": "DT_FLOAT", "ids": "DT_INT32", "words": "DT_STRING"}
 
     @contextlib.contextmanager
@@ -52,12 +82,15 @@ class FakeServer(
         self._receive(request, context)
         arrays = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
         if "text" in arrays:
+            if b"hold" in arrays["text"].tolist() and context.add_callback(self.abandoned.set):
+                self.holding.set()
+                self.abandoned.wait()
             arrays = {
                 "translation": [text.decode().upper() for text in arrays["text"]],
                 "score": np.zeros(len(arrays["text"]), "float32"),
                 "truncated": [len(text) > 10 for text in arrays["text"]],
             }
-        outputs = {name: tf.make_tensor_proto(array) for name, array in arrays.items()}
+        outputs = {name: self.encode(array) for name, array in arrays.items()}
         return predict_pb2.PredictResponse(outputs=outputs)
 
     def GetModelMetadata(self, request, context):

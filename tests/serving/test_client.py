@@ -1,18 +1,61 @@
+import asyncio
+import math
 import shutil
 import socket
 import subprocess
 import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from keras_attention import serving
 from keras_attention.errors import InputError
-from keras_attention.serving import Client, TensorSpec, VersionStatus
-from tests.serving.fake_server import FakeServer
+from keras_attention.serving import AsyncClient, Client, TensorSpec, VersionStatus, _calls, _client
+from tests.serving.fake_server import FakeServer, as_tensor_content, as_typed_list
 from tests.support.shared import ROOT
+
+
+class Awaited:
+    """An `AsyncClient` behind blocking methods, so that one test serves both clients."""
+
+    def __init__(self, *arguments, **options):
+        self.client, self.runner = AsyncClient(*arguments, **options), asyncio.Runner()
+
+    def __getattr__(self, name):
+        async def call(*arguments, **options):
+            return await getattr(self.client, name)(*arguments, **options)
+
+        return lambda *arguments, **options: self.runner.run(call(*arguments, **options))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+        self.runner.close()
+
+
+@pytest.fixture(params=[Client, Awaited])
+def connect(request):
+    return request.param
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The pauses that a client takes. They take no time, and only they move its clock."""
+    taken = []
+
+    async def sleep(seconds):
+        taken.append(seconds)
+
+    clock = types.SimpleNamespace(sleep=taken.append, monotonic=lambda: sum(taken))
+    monkeypatch.setattr(_calls, "time", clock)
+    monkeypatch.setattr(_client, "time", clock)
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    return taken
 
 
 @pytest.fixture
@@ -22,8 +65,8 @@ def server():
 
 
 @pytest.fixture
-def client(server):
-    with Client(server.address, "m", batch_size=2, retries=2) as client:
+def client(connect, server):
+    with connect(server.address, "m", batch_size=2, retries=2) as client:
         yield client
 
 
@@ -57,7 +100,10 @@ def test_a_bare_string_is_refused(client):
         client.translate("A dog runs.")
 
 
-def test_inputs_take_the_signatures_types(server, client):
+@pytest.mark.parametrize("encoding", [as_typed_list, as_tensor_content])
+def test_inputs_take_the_signatures_types_and_replies_either_form(server, client, encoding):
+    server.encode = encoding
+    assert client.translate(["é", ""]) == ["É", ""]
     inputs = {"x": np.array([[0.5, 2]]), "ids": [[1, -2]], "words": np.array(["é", ""])}
     outputs = client.predict(inputs, signature="other", outputs=["x"])
     assert {name: (array.dtype.name, array.tolist()) for name, array in outputs.items()} == {
@@ -94,8 +140,8 @@ def test_types_are_remembered_until_a_new_version_refuses_them(server, client):
     assert client.predict({"x": [1]})["x"].dtype == "float64"
 
 
-def test_a_reply_may_exceed_grpcs_default_limit(client, monkeypatch):
-    monkeypatch.setattr(tf, "make_ndarray", lambda tensor: np.ones(2**21, "float32"))
+def test_a_reply_may_exceed_grpcs_default_limit(server, client):
+    server.encode = lambda array: as_tensor_content(np.ones(2**21, "float32"))
     assert client.predict({"x": [1]})["x"].sum() == 2**21
 
 
@@ -114,19 +160,49 @@ def test_metadata_and_status(client):
     ("options", "field"),
     [({}, None), ({"version": 0}, "version"), ({"label": "stable"}, "version_label")],
 )
-def test_a_version_or_a_label_reaches_the_server(server, options, field):
-    with Client(server.address, "m", **options) as client:
+def test_a_version_or_a_label_reaches_the_server(connect, server, options, field):
+    with connect(server.address, "m", **options) as client:
         client.translate(["a"])
     spec = server.requests[0].model_spec
     assert (spec.name, spec.WhichOneof("version_choice")) == ("m", field)
+    assert spec.version_label == options.get("label", "")
 
 
-def test_unavailable_is_retried_so_many_times(server, client):
+def test_unavailable_is_retried_so_many_times(server, client, pauses):
     server.faults = ["UNAVAILABLE"] * 5
     with pytest.raises(serving.UnavailableError, match="a planned fault"):
         client.translate(["a"])
     assert len(server.requests) == 3
     assert client.translate(["a"]) == ["A"]
+
+
+def test_pauses_double_up_to_a_limit(connect, server, pauses):
+    server.faults = ["UNAVAILABLE"] * 6
+    with connect(server.address, retries=6) as client:
+        assert client.translate(["a"]) == ["A"]
+    assert pauses == pytest.approx([0.1, 0.2, 0.4, 0.8, 1.6, 1.6], rel=0.2)
+
+
+def test_retries_share_one_deadline(connect, server, pauses, monkeypatch):
+    monkeypatch.setattr(_calls, "_backoff", lambda attempt: 400)
+    server.faults = ["UNAVAILABLE"] * 9
+    with connect(server.address, timeout=1000) as client, pytest.raises(serving.UnavailableError):
+        client.status()
+    assert len(server.requests) == 3
+    assert server.time_remaining < 300
+
+
+def test_a_retry_repeats_only_its_own_batch(server, client):
+    def texts_in(request):
+        return b"".join(request.inputs["text"].string_val)
+
+    def fail_the_next_once(array):
+        server.faults, server.encode = ["UNAVAILABLE"], as_typed_list
+        return as_typed_list(array)
+
+    server.encode = fail_the_next_once
+    assert client.translate(list("abcde")) == list("ABCDE")
+    assert list(map(texts_in, server.requests)) == [b"ab", b"cd", b"cd", b"e"]
 
 
 @pytest.mark.parametrize(
@@ -143,6 +219,7 @@ def test_other_faults_are_typed_and_not_retried(server, client, code, kind):
     with pytest.raises(kind, match=server.address) as caught:
         client.translate(["a"])
     assert caught.value.code.name == code
+    assert (type(caught.value), len(server.requests)) == (kind, 1)
 
 
 def test_the_deadline_reaches_the_server(server, client):
@@ -150,16 +227,21 @@ def test_the_deadline_reaches_the_server(server, client):
     assert 4000 < server.time_remaining < 5100
 
 
-def test_a_silent_server_runs_into_the_deadline(dead_socket):
+def test_an_infinite_timeout_is_no_limit(client):
+    client.wait_until_ready(math.inf)
+    assert client.translate(["a"], timeout=math.inf) == ["A"]
+
+
+def test_a_silent_server_runs_into_the_deadline(connect, dead_socket):
     dead_socket.listen()
     with (
-        Client(address_of(dead_socket), timeout=0.1) as client,
+        connect(address_of(dead_socket), timeout=0.1) as client,
         pytest.raises(serving.DeadlineExceededError, match=r"within 0\.1 s"),
     ):
         client.status()
 
 
-def test_waiting_outlasts_start_up_but_not_a_refusal(server, client):
+def test_waiting_outlasts_start_up_but_not_a_refusal(server, client, pauses):
     server.faults = ["UNAVAILABLE", "NOT_FOUND"]
     client.wait_until_ready()
     assert len(server.requests) == 3
@@ -168,16 +250,17 @@ def test_waiting_outlasts_start_up_but_not_a_refusal(server, client):
         client.wait_until_ready()
 
 
-def test_waiting_in_vain_says_why(dead_socket):
+def test_waiting_in_vain_says_why(connect, dead_socket, pauses):
     with (
-        Client(address_of(dead_socket)) as client,
+        connect(address_of(dead_socket)) as client,
         pytest.raises(serving.DeadlineExceededError, match=r"not ready .* connection refused"),
     ):
-        client.wait_until_ready(0.5)
+        client.wait_until_ready(60)
+    assert sum(pauses) == pytest.approx(60)
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_tls_and_call_metadata(tmp_path):
+def test_tls_and_call_metadata(connect, tmp_path):
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key "
         "-out certificate -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
@@ -186,11 +269,13 @@ def test_tls_and_call_metadata(tmp_path):
     key, certificate = ((tmp_path / name).read_bytes() for name in ("key", "certificate"))
     with FakeServer().running(grpc.ssl_server_credentials([(key, certificate)])) as server:
         trusting, headers = grpc.ssl_channel_credentials(certificate), {"Authorization": "Bearer x"}
-        with Client(server.address, credentials=trusting, call_metadata=headers) as client:
+        with connect(server.address, credentials=trusting, call_metadata=headers) as client:
             assert client.translate(["a"]) == ["A"]
         assert server.headers["authorization"] == "Bearer x"
         with (
-            Client(server.address, credentials=grpc.ssl_channel_credentials(), retries=0) as client,
+            connect(
+                server.address, credentials=grpc.ssl_channel_credentials(), retries=0
+            ) as client,
             pytest.raises(serving.UnavailableError, match="TLS handshake failed"),
         ):
             client.status()
@@ -199,14 +284,53 @@ def test_tls_and_call_metadata(tmp_path):
 def test_a_server_that_is_down_is_one_line_and_loads_no_tensorflow(dead_socket):
     address = address_of(dead_socket)
     program = f"""
-import sys
+import asyncio, sys
 from keras_attention.errors import KerasAttentionError
-from keras_attention.serving import Client
+from keras_attention.serving import AsyncClient, Client
 try:
-    Client({address!r}).translate(["a"])
+    Client({address!r}, retries=1).translate(["a"])
+except KerasAttentionError as error:
+    print(error)
+try:
+    asyncio.run(AsyncClient({address!r}, retries=1).translate(["a"]))
 except KerasAttentionError as error:
     print(error, [name for name in sys.modules if name.startswith(("tensorflow", "keras."))])
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
     message = f"cannot reach a server at {address}: connection refused; is it running?"
-    assert (done.stdout, done.stderr) == (f"{message} []\n", "")
+    assert (done.stdout, done.stderr) == (f"{message}\n{message} []\n", "")
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"address": "http://127.0.0.1:1"}, "HOST:PORT"),
+        ({"version": 1, "label": "stable"}, "not both"),
+        ({"timeout": 0}, "timeout must be positive"),
+        ({"retries": -1}, "retries"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"credentials": "certificate.pem"}, "ssl_channel_credentials"),
+        ({"call_metadata": {"api key": "secret"}}, "cannot be a key"),
+        ({"call_metadata": {"key": "secret\n"}}, "no line end"),
+        ({"call_metadata": {"key": b"secret"}}, "-bin"),
+        ({"call_metadata": {"key-bin": "secret"}}, "must be bytes"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(connect, dead_socket, options, complaint):
+    with pytest.raises(InputError, match=complaint) as caught:
+        connect(**{"address": address_of(dead_socket), **options})
+    assert "secret" not in str(caught.value)
+
+
+def test_a_closed_client_says_so(client):
+    client.close()
+    with pytest.raises(InputError, match="closed"):
+        client.status()
+
+
+def test_closing_fails_the_requests_of_other_threads(server):
+    with ThreadPoolExecutor(1) as pool, Client(server.address) as client:
+        held = pool.submit(client.translate, ["hold"])
+        assert server.holding.wait(60)
+        assert client.translate(["a"]) == ["A"]
+    assert held.exception().code.name == "CANCELLED"

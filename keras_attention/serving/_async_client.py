@@ -1,0 +1,100 @@
+"""The client for asyncio."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import grpc
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_attention.serving._base_client import BaseClient
+from keras_attention.serving._calls import Call, Pause, Steps, T, warn_of_truncation
+from keras_attention.serving._errors import ServingError
+from keras_attention.serving._replies import ModelMetadata, VersionStatus
+
+
+class AsyncClient(BaseClient):
+    """`Client` for asyncio: the same arguments, methods and errors, with `await`.
+
+    ```python
+    async with AsyncClient("localhost:8500", model="ende") as client:
+        await client.translate(["A dog runs."])
+    ```
+
+    It may be made before the event loop runs, and the tasks of one loop may share it. Cancelling
+    a task cancels its request on the server too.
+    """
+
+    async def translate(self, texts: Iterable[str], *, timeout: float | None = None) -> list[str]:
+        """Translate any number of texts, in order. Overlong ones give a `TruncationWarning`."""
+        translations, truncated = await self._carry_out(self._calls.translate(texts, timeout))
+        warn_of_truncation(truncated, len(translations))
+        return translations
+
+    async def predict(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        signature: str = "serving_default",
+        outputs: Sequence[str] = (),
+        timeout: float | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Run a signature of any SavedModel, in one request. See `Client.predict`."""
+        return await self._carry_out(self._calls.predict(inputs, signature, outputs, timeout))
+
+    async def metadata(self, *, timeout: float | None = None) -> ModelMetadata:
+        """The version that answers this client, and its signatures."""
+        return await self._carry_out(self._calls.metadata(timeout))
+
+    async def status(self, *, timeout: float | None = None) -> list[VersionStatus]:
+        """The state of the client's `version`, or else of every version, highest first."""
+        return await self._carry_out(self._calls.status(timeout))
+
+    async def wait_until_ready(self, timeout: float = 60) -> None:
+        """Wait for the server to start and load the model, or raise `DeadlineExceededError`."""
+        await self._carry_out(self._calls.wait_until_ready(timeout))
+
+    async def close(self) -> None:
+        """Close the connection. Requests under way fail with a `ServingError`."""
+        self._closed = True
+        if self._channel is not None:
+            await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def _set_up(self) -> None:
+        self._channel: Any = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def _carry_out(self, steps: Steps[T]) -> T:
+        outcome = None
+        while True:
+            try:
+                step = steps.send(outcome)
+            except StopIteration as finished:
+                return finished.value
+            if isinstance(step, Pause):
+                await asyncio.sleep(step.seconds)
+                outcome = None
+            else:
+                outcome = await self._send(step)
+
+    async def _send(self, call: Call) -> Any:
+        self._require_open()
+        # A channel belongs to the loop that opened it, and each `asyncio.run` has a new loop.
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._channel, self._loop = self._endpoint.open(grpc.aio), loop
+        try:
+            return await self._endpoint.send(self._channel, call)
+        except grpc.RpcError as error:
+            return error
+        except asyncio.CancelledError:
+            # gRPC reports a closed channel in this way too, which would end a task in silence.
+            if self._closed and not ((task := asyncio.current_task()) and task.cancelling()):
+                raise ServingError("the client was closed", grpc.StatusCode.CANCELLED) from None
+            raise
