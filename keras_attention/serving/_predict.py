@@ -1,4 +1,4 @@
-"""Running a `PredictRequest` on a model, for callers and for warm-up alike."""
+"""Reading a `PredictRequest` for a model, for callers and for warm-up alike."""
 
 from typing import Any
 
@@ -7,22 +7,20 @@ import numpy as np
 from keras_attention.serving import _tensor_proto
 from keras_attention.serving._config import Limits
 from keras_attention.serving._errors import InvalidRequestError
-from keras_attention.serving._saved_model import SavedModel
+from keras_attention.serving._saved_model import SavedModel, with_defaults
 
 
 def signature_name(request: Any) -> str:
     return request.model_spec.signature_name or "serving_default"
 
 
-def run_request(
-    model: SavedModel, request: Any, limits: Limits, timeout: float | None = None
-) -> dict[str, np.ndarray]:
-    """The outputs that `request` asks for. Nothing is unpacked until all of it is checked."""
-    name = signature_name(request)
-    _check_types(request.inputs, model.signature(name))
+def read_inputs(model: SavedModel, request: Any, limits: Limits) -> dict[str, np.ndarray]:
+    """The inputs to run. Nothing is unpacked until all of the request is checked."""
+    signature = model.signature(signature_name(request))
+    _check_types(request.inputs, signature)
     _check_size(request.inputs, limits)
-    inputs = {key: _tensor_proto.decode(tensor) for key, tensor in request.inputs.items()}
-    return model.run(inputs, name, outputs=request.output_filter, timeout=timeout)
+    inputs = {name: _tensor_proto.decode(tensor) for name, tensor in request.inputs.items()}
+    return with_defaults(signature, inputs)
 
 
 def _check_types(inputs: Any, signature: Any) -> None:

@@ -89,7 +89,8 @@ class SavedModel:
         Any failure is a `ServingError`, with the code that TF Serving would give.
         """
         definition = self.signature(signature)
-        feeds, fetches = _feeds(definition, inputs), _fetches(definition, outputs)
+        feeds = {definition.inputs[n].name: x for n, x in with_defaults(definition, inputs).items()}
+        fetches = _fetches(definition, outputs)
         options = None
         if timeout is not None:  # to TensorFlow, 0 means no limit
             options = tf.compat.v1.RunOptions(timeout_in_ms=max(math.ceil(timeout * 1000), 1))
@@ -107,14 +108,15 @@ class SavedModel:
         self._session.close()
 
 
-def _feeds(signature: Any, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def with_defaults(signature: Any, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A value for each of the signature's inputs, and for nothing else."""
     left_out = signature.defaults.keys() - inputs.keys()
     values = {**inputs, **{name: tf.make_ndarray(signature.defaults[name]) for name in left_out}}
     if values.keys() != set(signature.inputs):
         raise InvalidRequestError(
             f"the signature's inputs are {_listed(signature.inputs)}, but got {_listed(inputs)}"
         )
-    return {info.name: values[name] for name, info in signature.inputs.items()}
+    return values
 
 
 def _fetches(signature: Any, outputs: Sequence[str]) -> dict[str, str]:

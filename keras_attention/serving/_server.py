@@ -1,47 +1,80 @@
 """The embedded server, from loading its models to freeing them."""
 
 import contextlib
+import functools
 import logging
 import os
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from keras_attention.serving import _grpc_server
+from keras_attention.serving import _grpc_server, _http_server
 from keras_attention.serving._config import ModelConfig, ServerConfig
+from keras_attention.serving._metrics import Metrics
 from keras_attention.serving._registry import ServedModel
 from keras_attention.serving._saved_model import SavedModel
+from keras_attention.serving._scheduler import Scheduler
 from keras_attention.serving._service import Service
 from keras_attention.serving._warmup import load_warm
 
 _log = logging.getLogger(__name__)
 
 
-@contextlib.contextmanager
-def serve(config: ServerConfig) -> Iterator[str]:
-    """Serve on other threads, and give the gRPC address. Leaving drains the server.
+class Addresses(NamedTuple):
+    """Each is `host:port`."""
 
-    The port opens only once every model is ready, so an open port means a usable server.
+    grpc: str
+    rest: str | None
+
+
+@contextlib.contextmanager
+def serve(config: ServerConfig) -> Iterator[Addresses]:
+    """Serve on other threads. Leaving drains the server.
+
+    The ports open only once every model is ready, so an open port means a usable server.
     """
-    load = load_warm if config.warm_up else SavedModel
+    metrics = Metrics()
+    load = functools.partial(load_warm, metrics=metrics) if config.warm_up else SavedModel
     models = [ServedModel(model, load) for model in config.models]
     with contextlib.ExitStack() as stack:
+        # Left last, because only closing a model ends a run that has outlasted the drain.
+        scheduler = stack.enter_context(Scheduler(config.batching, metrics))
         for model in models:
             stack.callback(model.close)
             model.start()
         if config.poll_seconds:
             stack.enter_context(_polling(models, config.poll_seconds))
-        address = stack.enter_context(_grpc_server.listen(Service(models, config.limits), config))
+        service = Service(models, config.limits, scheduler, metrics)
+        addresses = stack.enter_context(_listening(service, config))
         stack.callback(_log.info, "stopping once the requests under way are answered")
-        _log.info("serving gRPC on %s", address)
-        yield address
+        _log.info("serving gRPC on %s", addresses.grpc)
+        if addresses.rest:
+            _log.info("serving REST and a page on http://%s", addresses.rest)
+        yield addresses
 
 
-def serve_in_background(
-    name: str, base_path: str | os.PathLike[str]
-) -> contextlib.AbstractContextManager[str]:
-    """Serve one model on a free loopback port: `with serve_in_background(...) as address`."""
-    return serve(ServerConfig([ModelConfig(name, Path(base_path).absolute())], port=0))
+@contextlib.contextmanager
+def serve_in_background(name: str, base_path: str | os.PathLike[str]) -> Iterator[str]:
+    """Serve one model on a free loopback port, and give the gRPC address."""
+    with serve(ServerConfig([ModelConfig(name, Path(base_path).absolute())], port=0)) as addresses:
+        yield addresses.grpc
+
+
+@contextlib.contextmanager
+def _listening(service: Service, config: ServerConfig) -> Iterator[Addresses]:
+    """Both ports, which drain side by side so that neither takes requests meanwhile."""
+    grpc_port, rest_port, rest = contextlib.ExitStack(), contextlib.ExitStack(), None
+    try:
+        grpc = grpc_port.enter_context(_grpc_server.listen(service, config))
+        if config.rest_port is not None:
+            rest = rest_port.enter_context(_http_server.listen(service, config))
+        yield Addresses(grpc, rest)
+    finally:
+        draining = threading.Thread(target=rest_port.close, name="serve-drain", daemon=True)
+        draining.start()
+        grpc_port.close()
+        draining.join()
 
 
 @contextlib.contextmanager

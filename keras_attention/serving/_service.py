@@ -1,7 +1,9 @@
 """TF Serving's calls, from message to message. Transports add the wire; faults are errors."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from grpc import StatusCode
@@ -9,20 +11,63 @@ from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
 from keras_attention.serving import _tensor_proto
 from keras_attention.serving._config import Limits
-from keras_attention.serving._errors import InvalidRequestError, ModelNotFoundError
-from keras_attention.serving._predict import run_request, signature_name
+from keras_attention.serving._errors import (
+    InvalidRequestError,
+    ModelNotFoundError,
+    ServingError,
+    UnavailableError,
+)
+from keras_attention.serving._metrics import Metrics
+from keras_attention.serving._predict import read_inputs, signature_name
 from keras_attention.serving._registry import ServedModel
 from keras_attention.serving._saved_model import SavedModel
+from keras_attention.serving._scheduler import Arrays, Caller, Scheduler, Target
 
 
 class Service:
-    def __init__(self, models: Iterable[ServedModel], limits: Limits) -> None:
+    def __init__(
+        self, models: Iterable[ServedModel], limits: Limits, scheduler: Scheduler, metrics: Metrics
+    ) -> None:
+        self.limits, self.metrics = limits, metrics
         self._models = {model.config.name: model for model in models}
-        self._limits = limits
+        self._scheduler = scheduler
+        self._places = threading.Semaphore(limits.max_pending)
 
-    def predict(self, request: Any, timeout: float | None = None) -> Any:
-        with self._use(request.model_spec) as (version, model):
-            outputs = run_request(model, request, self._limits, timeout)
+    @contextmanager
+    def prediction(self, spec: Any, **labels: str) -> Iterator[tuple[int, SavedModel]]:
+        """Admit one prediction, lend it a version, and count how it ends."""
+        # Were unknown names labels, callers could add series without end.
+        name = spec.name if spec.name in self._models else ""
+        started, code = time.monotonic(), StatusCode.INTERNAL
+        admitted = self._places.acquire(blocking=False)
+        try:
+            if not admitted:
+                raise UnavailableError("the server is overloaded")
+            with self._use(spec) as borrowed:
+                yield borrowed
+            code, seconds = StatusCode.OK, time.monotonic() - started
+            self.metrics.latency("request_latency", seconds, model_name=name, **labels)
+        except ServingError as error:
+            code = error.code
+            raise
+        finally:
+            if admitted:
+                self._places.release()
+            self.metrics.count("request_count", model_name=name, status=code.name)
+
+    def run(self, model: SavedModel, request: Any, caller: Caller) -> Arrays:
+        """The outputs for a `PredictRequest`, within its `prediction`."""
+        target = Target(model, signature_name(request), tuple(request.output_filter))
+        inputs = read_inputs(model, request, self.limits)
+        started, outputs = time.monotonic(), self._scheduler.run(target, inputs, caller)
+        labels = {"model_name": request.model_spec.name, "API": "Predict", "runtime": "TF1"}
+        self.metrics.latency("runtime_latency", time.monotonic() - started, **labels)
+        return outputs
+
+    def predict(self, request: Any, caller: Caller) -> Any:
+        spec = request.model_spec
+        with self.prediction(spec, API="Predict", entrypoint="GRPC") as (version, model):
+            outputs = self.run(model, request, caller)
         reply = predict_pb2.PredictResponse()
         reply.model_spec.name = request.model_spec.name
         reply.model_spec.version.value = version

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import time
 from pathlib import Path
 
 import tensorflow as tf
@@ -11,7 +12,8 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from keras_attention.errors import InputError
 from keras_attention.serving._config import Limits
 from keras_attention.serving._errors import ServingError
-from keras_attention.serving._predict import run_request
+from keras_attention.serving._metrics import Metrics
+from keras_attention.serving._predict import read_inputs, signature_name
 from keras_attention.serving._saved_model import SavedModel
 
 _FILE = "assets.extra/tf_serving_warmup_requests"
@@ -21,19 +23,24 @@ _UNLIMITED = Limits(sys.maxsize, sys.maxsize)  # the file is as trusted as the m
 _SKIPPED_KINDS = ("classify_log", "regress_log", "multi_inference_log")
 
 
-def load_warm(version_dir: Path) -> SavedModel:
+def load_warm(version_dir: Path, metrics: Metrics | None = None) -> SavedModel:
     """Load a version and replay its warm-up file, if it has one. Any fault fails the load."""
     model, path = SavedModel(version_dir), version_dir / _FILE
     try:
         if path.exists():
-            _replay(model, path)
+            started, count = time.monotonic(), _replay(model, path)
+            if metrics:
+                labels = {"model_path": str(version_dir), "status": "OK"}
+                metrics.latency("model_warmup_latency", time.monotonic() - started, **labels)
+                metrics.count("model_warmup_records_read", count, **labels)
     except BaseException:
         model.close()
         raise
     return model
 
 
-def _replay(model: SavedModel, path: Path) -> None:
+def _replay(model: SavedModel, path: Path) -> int:
+    """Run the requests in the file, and count its records."""
     try:
         records = tf.compat.v1.io.tf_record_iterator(str(path))
         logs = [PredictionLog.FromString(r) for r in itertools.islice(records, _MAX_RECORDS + 1)]
@@ -47,8 +54,11 @@ def _replay(model: SavedModel, path: Path) -> None:
             continue
         if kind != "predict_log":
             raise InputError(f"record {number} of {path} is not a request that can be replayed")
+        request = log.predict_log.request
         try:
-            run_request(model, log.predict_log.request, _UNLIMITED)
+            inputs = read_inputs(model, request, _UNLIMITED)
+            model.run(inputs, signature_name(request), outputs=request.output_filter)
         except ServingError as error:
             reason = str(error).partition("\n")[0]
             raise InputError(f"request {number} of {path} failed: {reason}") from error
+    return len(logs)

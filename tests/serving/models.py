@@ -3,6 +3,8 @@
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
+ECHOED = ("float16", "float32", "float64", "int8", "int64", "uint64", "bool", "string")
+
 
 def save_model(directory, factor):
     """`serving_default` multiplies, `parse` reads numbers from text, and `spin` never ends."""
@@ -15,7 +17,7 @@ def save_model(directory, factor):
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
     def parse(text):
-        return {"number": tf.strings.to_number(text), "joined": tf.strings.reduce_join(text)}
+        return {"number": tf.strings.to_number(text)}
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.float32)])
     def spin(x):
@@ -23,6 +25,17 @@ def save_model(directory, factor):
 
     signatures = {"serving_default": multiply, "parse": parse, "spin": spin}
     tf.saved_model.save(module, str(directory), signatures)
+
+
+def save_echo(directory):
+    """A signature named after each of `ECHOED` returns its `x`; `pair` returns two inputs."""
+
+    def echo(**specs):
+        return tf.function(lambda **inputs: inputs).get_concrete_function(**specs)
+
+    signatures = {name: echo(x=tf.TensorSpec(None, name)) for name in ECHOED}
+    signatures["pair"] = echo(n=tf.TensorSpec(None, "int32"), s_bytes=tf.TensorSpec(None, "string"))
+    tf.saved_model.save(tf.Module(), str(directory), signatures)
 
 
 def predict_request(signature="", **inputs):

@@ -1,20 +1,27 @@
 """The server as the official stubs see it."""
 
 import json
+import threading
 from queue import SimpleQueue
 
 import grpc
 import pytest
 import tensorflow as tf
-from google.protobuf import json_format, message_factory
+from google.protobuf import descriptor_pool, json_format, message_factory
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
 from tensorflow_serving.apis import model_service_pb2, prediction_service_pb2
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from keras_attention.errors import InputError
 from keras_attention.serving._config import ModelConfig, ServerConfig
-from keras_attention.serving._server import serve, serve_in_background
+from keras_attention.serving._saved_model import SavedModel
+from keras_attention.serving._server import serve
 from keras_attention.serving._service import Service
 from keras_attention.serving._versions import every, latest
+from tests.serving.http_calls import fetch
 from tests.serving.models import predict_request
 from tests.support.native import run_native
 from tests.support.shared import shared_path
@@ -54,27 +61,39 @@ def test_the_cases_taken_from_tf_serving():
         ModelConfig(name, root / m["path"], policies[m.get("policy")], m.get("labels", {}))
         for name, m in suite["models"].items()
     ]
-    cases = [case for case in suite["cases"] if case["protocol"] == "grpc"]
-    assert cases
-    with serve(ServerConfig(models, port=0)) as address, grpc.insecure_channel(address) as channel:
-        for case in cases:
-            code, reply = call(channel, **case["request"])
-            expect = case["expect"]
-            assert code == expect["code"], case["id"]
-            if "message" in expect:
-                assert reply == expect["message"], case["id"]
-            assert contains(reply, expect.get("message_subset", {})), case["id"]
+    assert {case["protocol"] for case in suite["cases"]} == {"grpc", "rest"}
+    config = ServerConfig(models, port=0, rest_port=0)
+    with serve(config) as addresses, grpc.insecure_channel(addresses.grpc) as channel:
+        for case in suite["cases"]:
+            print(case["id"])  # shown if it fails
+            if case["protocol"] == "grpc":
+                check_grpc_case(channel, case["request"], **case["expect"])
+            else:
+                check_rest_case(addresses.rest, case["request"], case["expect"])
 
 
-@pytest.fixture(scope="module")
-def base(tmp_path_factory, publish):
-    return publish(tmp_path_factory.mktemp("base") / "1", 2).parent
+def check_grpc_case(channel, request, code, message=None, message_subset=None):
+    given, reply = call(channel, **request)
+    assert given == code
+    assert message is None or reply == message
+    assert message_subset is None or contains(reply, message_subset)
 
 
-@pytest.fixture(scope="module")
-def address(base):
-    with serve_in_background("m", base) as address:
-        yield address
+def check_rest_case(address, request, expect):
+    body = request.get("json") or request.get("text", "").encode()
+    reply = fetch(address, request["path"], body, method=request["method"])
+    assert reply.status == expect["status"]
+    if reply.status != 200:
+        assert {key: type(value) for key, value in reply.json.items()} == {"error": str}
+    elif "json" in expect:
+        assert reply.json == expect["json"]
+    else:
+        assert contains(reply.json, expect["json_subset"])
+
+
+@pytest.fixture
+def address(server):
+    return server.grpc
 
 
 @pytest.fixture
@@ -95,11 +114,12 @@ def failure(function, *arguments, **options):
 
 
 def test_shapes_are_treated_as_the_native_session_treats_them(base, predict):
-    values = [3.0, [], [[1.0, 2.0], [3.0, 4.0]]]
+    values = [[], [[1.0, 2.0], [3.0, 4.0]]]
     native = run_native([(base / "1", {"x": x}, "serving_default") for x in values])
     for x, expected in zip(values, native, strict=True):
         outputs = predict(predict_request(x=x)).outputs
         assert {name: tf.make_ndarray(outputs[name]).tolist() for name in outputs} == expected
+    assert "reduction dimension" in failure(predict, predict_request(x=3.0))[1]  # the graph's words
 
 
 def test_the_output_filter_selects_and_refuses_repeats(predict):
@@ -111,8 +131,9 @@ def test_the_output_filter_selects_and_refuses_repeats(predict):
 
 
 def test_a_scalar_string_keeps_its_bytes(predict):
-    reply = predict(predict_request("parse", text=[b"1", b"2\0"]))
-    assert reply.outputs["joined"].string_val == [b"12\0"]
+    request = predict_request("string", x=b"12\0")
+    request.model_spec.name = "echo"
+    assert predict(request).outputs["x"].string_val == [b"12\0"]
 
 
 @pytest.mark.parametrize(
@@ -168,28 +189,52 @@ def test_a_failing_op_gives_its_code_and_a_bounded_text(predict):
 
 
 def test_the_callers_deadline_stops_the_graph(predict, monkeypatch):
-    outcomes, original = SimpleQueue(), Service.predict
+    outcomes, started, original = SimpleQueue(), threading.Event(), SavedModel.run
 
-    def watched(*arguments):
+    def watched(*arguments, **options):
+        started.set()
         try:
-            return original(*arguments)
+            return original(*arguments, **options)
         except Exception as error:
             outcomes.put(error.code.name)
             raise
 
-    monkeypatch.setattr(Service, "predict", watched)
-    assert failure(predict, predict_request("spin", x=[1.0]), timeout=1)[0] == "DEADLINE_EXCEEDED"
+    monkeypatch.setattr(SavedModel, "run", watched)
+    for seconds in (0.3, 3, 30):  # on a busy machine, a short one passes before the run starts
+        code, _ = failure(predict, predict_request("spin", x=[1.0]), timeout=seconds)
+        assert code == "DEADLINE_EXCEEDED"
+        if started.is_set():
+            break
     assert outcomes.get(timeout=60) == "DEADLINE_EXCEEDED"
 
 
 def test_a_bug_is_logged_without_the_request(predict, monkeypatch, caplog):
-    monkeypatch.setattr(Service, "predict", lambda self, request, timeout: int(str(request)))
+    monkeypatch.setattr(Service, "predict", lambda self, request, caller: int(str(request)))
     assert failure(predict, predict_request("private"))[0] == "INTERNAL"
     assert "ValueError" in caplog.text
     assert "private" not in caplog.text
 
 
-def test_a_port_in_use_is_an_error(base, address):
-    config = ServerConfig([ModelConfig("m", base)], port=int(address.rpartition(":")[2]))
+@pytest.mark.parametrize(("setting", "kind"), [("port", "grpc"), ("rest_port", "rest")])
+def test_a_port_in_use_is_an_error(base, server, setting, kind):
+    address = getattr(server, kind)
+    ports = {"port": 0, setting: int(address.rpartition(":")[2])}
+    config = ServerConfig([ModelConfig("m", base)], **ports)
     with pytest.raises(InputError, match=f"cannot listen on {address}"), serve(config):
         pass
+
+
+def test_health_knows_the_server_and_the_stock_names(channel):
+    check = health_pb2_grpc.HealthStub(channel).Check
+    for name in ("", "ModelService", "PredictionService", "tensorflow.serving.PredictionService"):
+        reply = check(health_pb2.HealthCheckRequest(service=name))
+        assert reply.status == reply.SERVING
+    assert failure(check, health_pb2.HealthCheckRequest(service="other"))[0] == "NOT_FOUND"
+
+
+def test_reflection_describes_every_service(channel):
+    database = ProtoReflectionDescriptorDatabase(channel)
+    pool = descriptor_pool.DescriptorPool(database)
+    services = [pool.FindServiceByName(name) for name in database.get_services()]
+    methods = {method.name for service in services for method in service.methods}
+    assert {"Predict", "GetModelMetadata", "GetModelStatus", "Check"} <= methods

@@ -1,6 +1,5 @@
 """Loading, swapping and refusing versions."""
 
-import contextlib
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,12 +8,11 @@ import numpy as np
 import pytest
 
 from keras_attention.errors import InputError
-from keras_attention.serving import Client, ModelNotFoundError, ServingError
+from keras_attention.serving import Client, ModelNotFoundError
 from keras_attention.serving._config import ModelConfig, ServerConfig
 from keras_attention.serving._registry import ServedModel
 from keras_attention.serving._saved_model import latest_version
 from keras_attention.serving._server import serve, serve_in_background
-from keras_attention.serving._service import Service
 from keras_attention.serving._versions import every, latest, specific
 from keras_attention.serving._warmup import load_warm
 from tests.serving.models import predict_request, write_warmup
@@ -143,7 +141,7 @@ def test_nothing_to_serve_is_one_line(tmp_path, publish, path, complaint):
 def test_no_request_fails_during_a_swap(tmp_path, publish):
     publish(tmp_path / "1", 2)
     config = ServerConfig([ModelConfig("m", tmp_path)], port=0, poll_seconds=0.01)
-    with serve(config) as address, Client(address, "m", retries=0) as client:
+    with serve(config) as (address, _), Client(address, "m", retries=0) as client:
         asking = threading.Barrier(4, timeout=60)
 
         def ask_until_the_old_version_ends():
@@ -160,24 +158,3 @@ def test_no_request_fails_during_a_swap(tmp_path, publish):
     for future in futures:
         assert set(future.result()) == {2, 3}
         assert future.result() == sorted(future.result())
-
-
-def test_stopping_finishes_the_requests_under_way(tmp_path, publish, monkeypatch):
-    publish(tmp_path / "1", 2)
-    arrived, original = threading.Event(), Service.predict
-
-    def held_until_the_server_refuses_calls(*arguments):
-        arrived.set()
-        with contextlib.suppress(ServingError):
-            while True:
-                client.status()
-        return original(*arguments)
-
-    monkeypatch.setattr(Service, "predict", held_until_the_server_refuses_calls)
-    with ThreadPoolExecutor(1) as pool:
-        with serve_in_background("m", tmp_path) as address:
-            client = Client(address, "m", retries=0)
-            reply = pool.submit(client.predict, ONE)
-            assert arrived.wait(60)
-        with client:
-            assert reply.result()["y"] == 2

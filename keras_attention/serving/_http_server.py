@@ -1,0 +1,127 @@
+"""The REST API, the metrics and the page on an HTTP port."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import json
+import logging
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from importlib import resources
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from keras_attention.serving import _rest, _transport
+from keras_attention.serving._config import ServerConfig
+from keras_attention.serving._errors import DeadlineExceededError, InvalidRequestError
+from keras_attention.serving._scheduler import Caller
+from keras_attention.serving._service import Service
+
+_SILENT = logging.Logger(__name__, logging.CRITICAL)  # aiohttp's messages quote malformed requests
+_NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
+
+
+@contextlib.contextmanager
+def listen(service: Service, config: ServerConfig) -> Iterator[str]:
+    """Answer requests, and give the address. Leaving refuses new ones and finishes the others."""
+    assert config.rest_port is not None
+    workers = _transport.request_threads(config.limits)
+    application = web.Application(client_max_size=config.limits.max_bytes)
+    application.router.add_route("*", "/{path:.*}", _Handler(service, config, workers).handle)
+    runner = web.AppRunner(
+        application,
+        access_log=None,
+        logger=_SILENT,
+        auto_decompress=False,  # done on a worker thread, and only up to the limit
+        handler_cancellation=True,
+        shutdown_timeout=config.drain_seconds / 2,  # aiohttp waits this long twice
+    )
+    with contextlib.ExitStack() as stack:
+        stack.callback(workers.shutdown, wait=False, cancel_futures=True)
+        loop = stack.enter_context(_event_loop())
+        asyncio.run_coroutine_threadsafe(runner.setup(), loop).result()
+        stack.callback(lambda: asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result())
+        site = web.TCPSite(runner, config.host.strip("[]"), config.rest_port)
+        try:
+            asyncio.run_coroutine_threadsafe(site.start(), loop).result()
+        except OSError:
+            raise _transport.cannot_listen(config.host, config.rest_port) from None
+        yield _transport.address(config.host, runner.addresses[0][1])
+
+
+@contextlib.contextmanager
+def _event_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        thread = threading.Thread(target=loop.run_forever, name="serve-http", daemon=True)
+        thread.start()
+        try:
+            yield loop
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+
+
+class _Handler:
+    def __init__(self, service: Service, config: ServerConfig, workers: Executor) -> None:
+        self._service, self._config, self._workers = service, config, workers
+
+    async def handle(self, request: web.Request) -> web.Response:
+        if request.method in ("GET", "HEAD"):
+            if request.path == self._config.metrics_path:
+                return web.Response(text=self._service.metrics.text(), headers=_NO_SNIFFING)
+            if request.path == "/":
+                return _page([model.name for model in self._config.models])
+        if not request.path.startswith("/v1/"):
+            raise web.HTTPNotFound
+        try:
+            status, body = await self._call(request)
+        except Exception as error:
+            status, body = _rest.refusal(error)
+        return web.Response(
+            body=body, status=status, content_type="application/json", headers=_NO_SNIFFING
+        )
+
+    async def _call(self, request: web.Request) -> tuple[int, bytes]:
+        seconds, left = self._config.rest_timeout_seconds, threading.Event()
+        caller = Caller(time.monotonic() + seconds, lambda: not left.is_set())
+        try:
+            body = await asyncio.wait_for(request.read(), seconds)
+        except TimeoutError:
+            raise DeadlineExceededError("the body did not arrive in time") from None
+        except web.HTTPRequestEntityTooLarge:
+            raise _rest.too_large(self._config.limits.max_bytes) from None
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise InvalidRequestError("the body is incomplete or wrongly framed") from None
+        encoding = request.headers.get("Content-Encoding", "")
+        call = _rest.Request(request.method, request.rel_url.raw_path_qs, body, encoding)
+        try:
+            return await asyncio.wrap_future(
+                self._workers.submit(_rest.answer, self._service, call, caller)
+            )
+        finally:
+            left.set()
+
+
+def _page(models: Sequence[str]) -> web.Response:
+    page = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    # Without "<", no name can end the script element or open a comment in it.
+    page = page.replace('"__MODELS__"', json.dumps(models).replace("<", r"\u003c"))
+    policy = (
+        f"default-src 'none'; script-src {_hashes(page, 'script')}; "
+        f"style-src {_hashes(page, 'style')}; connect-src 'self'; img-src data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    )
+    headers = {"Content-Security-Policy": policy, **_NO_SNIFFING}
+    return web.Response(text=page, content_type="text/html", headers=headers)
+
+
+def _hashes(page: str, tag: str) -> str:
+    """The sources with which a Content-Security-Policy allows just these inline elements."""
+    texts = re.findall(f"<{tag}[^>]*>(.*?)</{tag}>", page, re.DOTALL)
+    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for text in texts)
+    return " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
