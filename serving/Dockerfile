@@ -1,0 +1,18 @@
+# Stock TF Serving with the configs beside this file. Mount an export at /models/translator.
+#
+#   docker build --tag translator-serving serving
+FROM tensorflow/serving:2.20.0
+
+COPY --chmod=0755 models.config batching.config monitoring.config ready.sh /config/
+USER 65534:65534
+EXPOSE 8500 8501
+HEALTHCHECK --interval=10s --start-period=5m CMD ["bash", "/config/ready.sh", "8501", "translator"]
+
+# `keras-attention serve` takes the same flags.
+ENTRYPOINT ["tensorflow_model_server", \
+    "--port=8500", \
+    "--rest_api_port=8501", \
+    "--model_config_file=/config/models.config", \
+    "--enable_batching=true", \
+    "--batching_parameters_file=/config/batching.config", \
+    "--monitoring_config_file=/config/monitoring.config"]
