@@ -9,7 +9,12 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
+from tensorflow_serving.apis import (
+    model_service_pb2,
+    model_service_pb2_grpc,
+    prediction_service_pb2,
+    prediction_service_pb2_grpc,
+)
 
 from keras_attention.serving import _transport
 from keras_attention.serving._config import ServerConfig
@@ -17,7 +22,11 @@ from keras_attention.serving._scheduler import Caller
 from keras_attention.serving._service import Service
 
 _NO_DEADLINE_SECONDS = 1e9  # gRPC reports the lack of a deadline as one centuries away
-_SERVICES = ("ModelService", "PredictionService")
+# Reflection describes only what is imported, and the stubs do not import these two modules.
+_SERVICES = {
+    **model_service_pb2.DESCRIPTOR.services_by_name,
+    **prediction_service_pb2.DESCRIPTOR.services_by_name,
+}
 
 
 @contextlib.contextmanager
@@ -32,7 +41,7 @@ def listen(service: Service, config: ServerConfig) -> Iterator[str]:
     servicer = _Servicer(service)
     prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(servicer, server)
     model_service_pb2_grpc.add_ModelServiceServicer_to_server(servicer, server)
-    names = [f"tensorflow.serving.{name}" for name in _SERVICES]
+    names = [descriptor.full_name for descriptor in _SERVICES.values()]
     checker = health.HealthServicer()
     if config.health:
         for name in ("", *_SERVICES, *names):  # TF Serving knows the bare names

@@ -18,7 +18,11 @@ from aiohttp.http import HttpProcessingError
 
 from keras_attention.serving import _rest, _transport
 from keras_attention.serving._config import ServerConfig
-from keras_attention.serving._errors import DeadlineExceededError, InvalidRequestError
+from keras_attention.serving._errors import (
+    DeadlineExceededError,
+    InvalidRequestError,
+    UnavailableError,
+)
 from keras_attention.serving._scheduler import Caller
 from keras_attention.serving._service import Service
 
@@ -32,14 +36,15 @@ def listen(service: Service, config: ServerConfig) -> Iterator[str]:
     assert config.rest_port is not None
     workers = _transport.request_threads(config.limits)
     application = web.Application(client_max_size=config.limits.max_bytes)
-    application.router.add_route("*", "/{path:.*}", _Handler(service, config, workers).handle)
+    handler = _Handler(service, config, workers)
+    application.router.add_route("*", "/{path:.*}", handler.handle)
     runner = web.AppRunner(
         application,
         access_log=None,
         logger=_SILENT,
         auto_decompress=False,  # done on a worker thread, and only up to the limit
         handler_cancellation=True,
-        shutdown_timeout=config.drain_seconds / 2,  # aiohttp waits this long twice
+        shutdown_timeout=1,  # for what has outlasted `drain`
     )
     with contextlib.ExitStack() as stack:
         stack.callback(workers.shutdown, wait=False, cancel_futures=True)
@@ -51,6 +56,7 @@ def listen(service: Service, config: ServerConfig) -> Iterator[str]:
             asyncio.run_coroutine_threadsafe(site.start(), loop).result()
         except OSError:
             raise _transport.cannot_listen(config.host, config.rest_port) from None
+        stack.callback(lambda: asyncio.run_coroutine_threadsafe(handler.drain(site), loop).result())
         yield _transport.address(config.host, runner.addresses[0][1])
 
 
@@ -69,8 +75,20 @@ def _event_loop() -> Iterator[asyncio.AbstractEventLoop]:
 class _Handler:
     def __init__(self, service: Service, config: ServerConfig, workers: Executor) -> None:
         self._service, self._config, self._workers = service, config, workers
+        self._under_way: set[asyncio.Task] = set()
+        self._draining = False
+
+    async def drain(self, site: web.TCPSite) -> None:
+        """Finish the requests under way. aiohttp's own shutdown would stop reading their bodies."""
+        self._draining = True
+        await site.stop()
+        if self._under_way:
+            await asyncio.wait(self._under_way, timeout=self._config.drain_seconds)
 
     async def handle(self, request: web.Request) -> web.Response:
+        if task := asyncio.current_task():
+            self._under_way.add(task)
+            task.add_done_callback(self._under_way.discard)
         if request.method in ("GET", "HEAD"):
             if request.path == self._config.metrics_path:
                 return web.Response(text=self._service.metrics.text(), headers=_NO_SNIFFING)
@@ -87,6 +105,8 @@ class _Handler:
         )
 
     async def _call(self, request: web.Request) -> tuple[int, bytes]:
+        if self._draining:  # a connection that was kept alive can still bring requests
+            raise UnavailableError("the server is stopping")
         seconds, left = self._config.rest_timeout_seconds, threading.Event()
         caller = Caller(time.monotonic() + seconds, lambda: not left.is_set())
         try:

@@ -15,7 +15,7 @@ _DTYPES = {
     *("float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint32", "uint64"),
     *("bool", "string"),
 }
-_PYTHON_TYPES = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}}  # by `dtype.kind`
+_TYPES_BY_KIND: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}}
 _MAX_RANK = 32
 _RAW = "surrogateescape"  # as in TF Serving, bytes that are not UTF-8 pass through unchanged
 
@@ -109,7 +109,7 @@ def _to_array(value: Any, dtype: np.dtype) -> np.ndarray:
         items = [inner for item in items for inner in item]
     if dtype.kind == "O":
         items = list(map(_to_bytes, items))
-    elif not set(map(type, items)) <= _PYTHON_TYPES[dtype.kind]:  # NumPy would cast them
+    elif not set(map(type, items)) <= _TYPES_BY_KIND[dtype.kind]:  # NumPy would cast them
         raise ValueError("it holds a value of another type")
     elif dtype.kind in "iu" and items:
         bounds = np.iinfo(dtype)

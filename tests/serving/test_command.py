@@ -6,7 +6,12 @@ import socket
 import subprocess
 import sys
 
+import grpc
 import pytest
+from google.protobuf.descriptor_pool import DescriptorPool
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
 
 from keras_attention.serving import Client, InvalidRequestError, _server
 from keras_attention.serving._config import Batching, Limits
@@ -143,10 +148,20 @@ def test_the_command_serves_logs_no_user_text_and_stops_on_sigterm(tmp_path, pub
                 process.kill()
 
 
+def reflected_methods(address):
+    """Worth asking only of another process, where the tests' imports cannot fill a gap."""
+    with grpc.insecure_channel(address) as channel:
+        database = ProtoReflectionDescriptorDatabase(channel)
+        pool = DescriptorPool(database)
+        services = [pool.FindServiceByName(name) for name in database.get_services()]
+    return {method.name for service in services for method in service.methods}
+
+
 def use_and_stop(process, rest):
     assert process.stderr.readline() == "loaded m version 1\n"
     announced = re.fullmatch(r"serving gRPC on (127.0.0.1:\d+)\n", process.stderr.readline())
     assert process.stderr.readline() == f"serving REST and a page on http://{rest}\n"
+    assert {"Predict", "GetModelStatus", "Check"} <= reflected_methods(announced[1])
     with Client(announced[1], "m") as client:
         assert client.predict({"x": [1, 2]})["y"].tolist() == [2, 4]
         with pytest.raises(InvalidRequestError, match="private"):

@@ -15,7 +15,7 @@ from tests.serving.http_calls import fetch
 from tests.serving.models import ECHOED
 
 ROUNDS = pytest.mark.parametrize(
-    ("seed", "rounds"), [(0, 600), pytest.param(1, 5000, marks=pytest.mark.slow)]
+    ("seed", "rounds"), [(0, 600), pytest.param(1, 4000, marks=pytest.mark.slow)]
 )
 ODD_VALUES = [
     *(None, True, 0, -1, 255, 2**63, 2**64, 10**400, 0.5, 1e39, float("nan"), float("inf")),

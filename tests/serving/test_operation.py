@@ -1,6 +1,7 @@
 """Overload, draining and metrics, over both ports."""
 
 import contextlib
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -70,6 +71,13 @@ def test_stopping_closes_both_ports_and_finishes_the_requests_under_way(base, he
     with ThreadPoolExecutor(3) as pool, contextlib.ExitStack() as stack:
         addresses = stack.enter_context(serving(base))
         futures = hold_one_of_each(pool, addresses, held)
+        host, port = addresses.rest.split(":")
+        upload = socket.create_connection((host, int(port)), timeout=120)
+        upload.sendall(
+            b"POST /v1/models/m:predict HTTP/1.1\r\n"
+            b"Host: m\r\nContent-Length: 15\r\nExpect: 100-continue\r\n\r\n"
+        )
+        assert b"100 Continue" in upload.recv(100)
         stopped = pool.submit(stack.pop_all().close)
         while over_grpc(addresses, predict_request("unknown")) == "FAILED_PRECONDITION":
             time.sleep(0.01)
@@ -78,6 +86,9 @@ def test_stopping_closes_both_ports_and_finishes_the_requests_under_way(base, he
                 time.sleep(0.01)
         held.go.set()
         assert [future.result() for future in futures] == ["OK", 200]
+        with upload:
+            upload.sendall(b'{"inputs": [1]}')
+            assert b"200 OK" in upload.recv(100)
         stopped.result()
 
 

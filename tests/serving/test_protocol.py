@@ -7,11 +7,8 @@ from queue import SimpleQueue
 import grpc
 import pytest
 import tensorflow as tf
-from google.protobuf import descriptor_pool, json_format, message_factory
+from google.protobuf import json_format, message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
 from tensorflow_serving.apis import model_service_pb2, prediction_service_pb2
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
@@ -230,11 +227,3 @@ def test_health_knows_the_server_and_the_stock_names(channel):
         reply = check(health_pb2.HealthCheckRequest(service=name))
         assert reply.status == reply.SERVING
     assert failure(check, health_pb2.HealthCheckRequest(service="other"))[0] == "NOT_FOUND"
-
-
-def test_reflection_describes_every_service(channel):
-    database = ProtoReflectionDescriptorDatabase(channel)
-    pool = descriptor_pool.DescriptorPool(database)
-    services = [pool.FindServiceByName(name) for name in database.get_services()]
-    methods = {method.name for service in services for method in service.methods}
-    assert {"Predict", "GetModelMetadata", "GetModelStatus", "Check"} <= methods
