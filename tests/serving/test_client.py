@@ -291,8 +291,11 @@ try:
     Client({address!r}, retries=1).translate(["a"])
 except KerasAttentionError as error:
     print(error)
+async def main():
+    async with AsyncClient({address!r}, retries=1) as client:
+        await client.translate(["a"])
 try:
-    asyncio.run(AsyncClient({address!r}, retries=1).translate(["a"]))
+    asyncio.run(main())
 except KerasAttentionError as error:
     print(error, [name for name in sys.modules if name.startswith(("tensorflow", "keras."))])
 """
