@@ -1,5 +1,6 @@
 """Settings that all tests share. Keras is imported only if a collected test needs it."""
 
+import gc
 import os
 
 import hypothesis
@@ -20,6 +21,10 @@ hypothesis.settings.load_profile("repeatable")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "tensorflow: skipped on Keras's other backends")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each full collection would otherwise walk all of TensorFlow
 
 
 def pytest_runtest_setup(item):

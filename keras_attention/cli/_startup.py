@@ -7,7 +7,9 @@ import sys
 def load_tensorflow() -> None:
     """Import TensorFlow quietly. Call this before importing anything that needs it."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow's warnings can quote a user's text, and a parent that imported it passes on "1".
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # Some lines are written before the log level is read, so the descriptor itself is diverted.
     sys.stderr.flush()

@@ -48,9 +48,10 @@ class VocabularyProjection(keras.Layer):
     def projector(self) -> Callable[[Tensor], Tensor]:
         """`call`, with the work that all steps of a search share already done."""
         project = self.output_dense if self.embedding is None else self._tied_product()
-        return lambda outputs: (
-            ops.cast(project(outputs), "float32") + ops.cast(self.bias, "float32")
-        )
+        # TensorFlow would fuse a vector into the product, with a kernel that copies the whole
+        # matrix at every step.
+        bias = ops.expand_dims(ops.cast(self.bias, "float32"), 0)
+        return lambda outputs: ops.cast(project(outputs), "float32") + bias
 
     def _tied_product(self) -> Callable[[Tensor], Tensor]:
         # An einsum here made TensorFlow's whole search several times slower.

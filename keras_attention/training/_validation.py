@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from keras_attention._tensors import Tensor
 from keras_attention.errors import TruncationWarning
 from keras_attention.evaluation import score_translations
 from keras_attention.search import Greedy
@@ -42,12 +43,11 @@ class Validator:
         self._run, self._reporter = run, reporter
         self._batches = examples.dataset(examples.plan(_BATCH_TOKENS, seed=0, epoch=0))
         every_piece = np.arange(translator.model.projection.vocab_size, dtype=np.int32)
-        loss = functools.partial(batch_loss, translator.model)
-        self._surprise = tf.function(
-            lambda *batch: loss(*batch, pieces=every_piece, smoothing=0.0, training=False)[1],
-            BATCH_SPEC,
-            autograph=False,
-        )
+
+        def surprise(sources: Tensor, labels: Tensor) -> Tensor:
+            return batch_loss(translator.model, sources, labels, every_piece, 0, training=False)[1]
+
+        self._surprise = tf.function(surprise, BATCH_SPEC, autograph=False)
 
     def validate(self, weights: list[np.ndarray], position: Position) -> bool:
         """Note in `position` how `weights` did. False if their loss is not finite."""

@@ -1,5 +1,7 @@
 """The ready-made models are ordinary Keras models."""
 
+import gc
+
 import keras
 import numpy as np
 import pytest
@@ -73,6 +75,7 @@ def test_summary_fit_save_and_load(name, options, tmp_path, capsys):
 def test_int8_quantization_reaches_every_matrix_and_reloads(name, options, tmp_path):
     model = tiny(name, 9, **options)
     exact = to_numpy(model(INPUTS))
+    gc.freeze()  # Keras collects garbage for each matrix, which takes a second in a full heap
     model.quantize("int8")
     assert {w.dtype for w in model.weights if len(w.shape) == 2} == {"int8"}
     rounded = to_numpy(model(INPUTS))

@@ -133,7 +133,6 @@ def test_an_unsupported_stock_flag_is_refused_by_name(words):
 
 
 def test_the_command_serves_logs_no_user_text_and_stops_on_sigterm(tmp_path, publish, monkeypatch):
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)  # importing TensorFlow here set it
     publish(tmp_path / "export" / "1", 2)
     with socket.socket() as reserved:  # bound but not listening, which keeps the port for us
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
