@@ -17,6 +17,10 @@ def scratch_beside(path: Path) -> Iterator[Path]:
     directory = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=path.parent))
     try:
         yield directory / path.name
+    except OSError as error:
+        if error.errno and not error.filename:  # a failed write does not say where
+            error.filename = str(path)
+        raise
     finally:
         shutil.rmtree(directory, ignore_errors=True)
 

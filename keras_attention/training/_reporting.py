@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -49,13 +50,19 @@ class Reporter:
 
     def __init__(self, logs: Path, share_done: float) -> None:
         self._began = (time.monotonic(), share_done)
-        self._writer = tf.summary.create_file_writer(str(logs), flush_millis=10_000)
+        try:
+            self._writer = tf.summary.create_file_writer(str(logs), flush_millis=10_000)
+        except tf.errors.OpError:
+            _log.warning(f"cannot write to {logs}, so TensorBoard gets no curves")
+            self._writer = tf.summary.create_noop_writer()
+        size = shutil.get_terminal_size()  # tqdm alone draws nothing on a terminal of unknown size
         self._bar = tqdm(
             total=1.0,
             initial=share_done,
             bar_format="{percentage:3.0f}% |{bar}| {desc}",
             disable=not sys.stderr.isatty(),
-            dynamic_ncols=True,
+            ncols=size.columns - 1,
+            nrows=size.lines,
             leave=False,
         )
         self._shown = _Stretch(_LINE_SECONDS if self._bar.disable else _BAR_SECONDS)
