@@ -92,7 +92,8 @@ class Updater:
     def _device_apply(self, summed: list[Tensor], numbers: Tensor) -> Tensor:
         learning_rate, loss_scale, count = tf.unstack(numbers)
         if self._strategy.num_replicas_in_sync > 1:
-            summed = tf.distribute.get_replica_context().all_reduce("SUM", summed)
+            placed = list(map(tf.identity, summed))  # a function's arguments have no device
+            summed = tf.distribute.get_replica_context().all_reduce("SUM", placed)
         *gradients, surprise = summed
         norm = tf.linalg.global_norm(gradients) / loss_scale
         factor = tf.minimum(1.0, self._settings.clip_norm / norm) / loss_scale
