@@ -74,8 +74,33 @@ def seeded_uniform(shape: Shape, seed: Tensor) -> Tensor:
     """Float32 in [0, 1) for a `while_loop` body, fixed by two int32: Keras takes no tensor seed."""
     if _ON_TENSORFLOW:
         return tf.random.stateless_uniform(shape, seed)
+    if keras.config.backend() == "jax":
+        import jax
+
+        return jax.random.uniform(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), shape)
     generator = np.random.default_rng(ops.convert_to_numpy(seed))
     return ops.convert_to_tensor(generator.random(shape, np.float32))
+
+
+def fused(function: Callable[[Nest], Nest]) -> Callable[[Nest], Nest]:
+    """A loop's body, compiled whole on JAX, which would otherwise compile each operation alone.
+
+    A body that changes its state's shapes, as a growing cache does, is compiled only once.
+    """
+    if RESHAPING_IS_CHEAP:
+        return function
+    import jax
+
+    current = jax.jit(function)
+
+    def call(state: Nest) -> Nest:
+        nonlocal current
+        result = current(state)
+        if [x.shape for x in tree.flatten(result)] != [x.shape for x in tree.flatten(state)]:
+            current = function
+        return result
+
+    return call
 
 
 class Compiled:

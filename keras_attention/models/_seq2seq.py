@@ -101,9 +101,9 @@ class Seq2Seq(keras.Model):
         """
         search = check_search(Greedy() if search is None else search)
         source = self._check_source(source_ids)
-        steps = source.shape[1]
-        if not steps:  # the loops need a step, and a masked one changes nothing
-            source = np.zeros((len(source), 1), "int32")
+        batch, steps = source.shape[:2]
+        if not source.size:  # the loops need a row and a step, and masked ones change nothing
+            source = np.zeros((batch or 1, 1, *source.shape[2:]), source.dtype)
 
         def run(source: Tensor, seed: Tensor) -> Result:
             return self._search(source, search, seed, with_alignments=True)
@@ -113,8 +113,8 @@ class Seq2Seq(keras.Model):
         arguments = map(ops.convert_to_tensor, (source, np.int32(search._draw_seed())))
         *arrays, alignments = self._compiled_searches.run(key, run, *arguments)
         if alignments is not None:
-            alignments = ops.convert_to_numpy(alignments)[..., :steps]
-        ids, lengths, scores = map(ops.convert_to_numpy, arrays)
+            alignments = ops.convert_to_numpy(alignments)[:batch, ..., :steps]
+        ids, lengths, scores = (ops.convert_to_numpy(array)[:batch] for array in arrays)
         return Result(ids, lengths, scores, alignments)
 
     def _check_source(self, source: Any) -> np.ndarray:

@@ -124,6 +124,7 @@ class Search:
             index, beams, sentences, best = carried
             stop = ops.any if _loops.RESHAPING_IS_CHEAP else ops.all
 
+            @_loops.fused
             def advance(inner: Nest) -> Nest:
                 beams = self._advance(problem, inner[0], inner[1], sentences, seed)
                 return inner[0] + 1, beams, self._done(beams, sentences)
@@ -253,8 +254,10 @@ class Search:
     def _best(self, beams: _Beams, sentences: _Sentences) -> tuple[Tensor, Tensor, Tensor]:
         scores = self._scores(beams, sentences)
         rows = ops.reshape(_flat_top(scores, self.n_best), (-1, self.n_best))
-        lengths = ops.where(beams.finished, beams.lengths, 0)
-        ids = ops.where(ops.expand_dims(beams.finished, 1), beams.ids, _ids.PADDING)
+        # A beam with too few hypotheses fills up with impossible copies of finished ones.
+        found = merge_leading(scores) > MINUS_INFINITY
+        lengths = ops.where(found, beams.lengths, 0)
+        ids = ops.where(ops.expand_dims(found, 1), beams.ids, _ids.PADDING)
         ids, lengths, scores = (
             ops.take(x, rows, axis=0) for x in (ids, lengths, merge_leading(scores))
         )
@@ -274,19 +277,21 @@ def _replay(problem: Problem, ids: Tensor, n_best: int) -> Tensor:
     target = ops.shape(ids)[2]
     ids = ops.reshape(ids, (batch * n_best, target))
 
+    @_loops.fused
     def step(carried: Nest) -> Nest:
         index, last, state, alignments = carried
         _, weights, state = problem.step(last, state, problem.context, index)
         tokens = ops.take(ids, index, axis=1)
         weights = ops.where(ops.expand_dims(ops.not_equal(tokens, _ids.PADDING), 1), weights, 0.0)
-        return index + 1, tokens, state, ops.concatenate([alignments, weights[:, None]], axis=1)
+        alignments = ops.scatter_update(alignments, ops.reshape(index, (1, 1)), weights[None])
+        return index + 1, tokens, state, alignments
 
     first = (
         ops.zeros((), "int32"),
         ops.zeros((batch * n_best,), "int32") + _ids.START,
         problem.start(n_best),
-        ops.zeros((batch * n_best, 0, source), "float32"),
+        ops.zeros((target, batch * n_best, source), "float32"),
     )
     steps = target * ops.minimum(batch, 1)  # an empty batch has no rows to step
     alignments = _loops.while_loop(lambda carried: carried[0] < steps, step, first)[3]
-    return ops.reshape(alignments, (batch, n_best, target, source))
+    return ops.reshape(ops.swapaxes(alignments, 0, 1), (batch, n_best, target, source))
