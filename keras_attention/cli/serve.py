@@ -7,6 +7,7 @@ server once the requests under way are answered.
 
 import argparse
 import contextlib
+import gc
 import signal
 import time
 from collections.abc import Callable
@@ -185,6 +186,7 @@ def run(arguments: argparse.Namespace) -> None:
     load_tensorflow()
     from keras_attention.serving._server import serve
 
+    gc.freeze()  # so that the collection after a swap passes over TensorFlow's own objects
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with contextlib.suppress(KeyboardInterrupt), serve(config):

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_attention import _checks
-from keras_attention._tensors import Shape, Tensor, dense, inherited
+from keras_attention._tensors import Shape, Tensor, dense, inherited, serializable
 
 State = tuple[Tensor, ...]
 """`(h, c)` for an LSTM, otherwise `(h,)`. Each is `(rows, units)`."""
@@ -76,6 +76,14 @@ class GRU(Recurrence):
         return (candidate + update * (previous - candidate),)
 
 
+@serializable
+class OpenForgetGate(keras.initializers.Initializer):
+    """A bias of 1 for the second of four gates, and 0 for the others."""
+
+    def __call__(self, shape: Shape, dtype: str | None = None) -> Tensor:
+        return ops.repeat(ops.array([0, 1, 0, 0], dtype), shape[0] // 4)
+
+
 class LSTM(Recurrence):
     """Hochreiter and Schmidhuber 1997, with a forget gate that starts open."""
 
@@ -83,7 +91,7 @@ class LSTM(Recurrence):
     state_size = 2
 
     def _initial_bias(self) -> Any:
-        return lambda shape, dtype: ops.repeat(ops.array([0, 1, 0, 0], dtype), self.units)
+        return OpenForgetGate()
 
     def step(self, projected: Tensor, state: State) -> State:
         hidden, cell = state

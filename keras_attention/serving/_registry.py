@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keras_attention.errors import InputError
+from keras_attention.serving import _memory
 from keras_attention.serving._config import ModelConfig
 from keras_attention.serving._errors import ModelNotFoundError
 from keras_attention.serving._saved_model import SavedModel
@@ -81,10 +82,9 @@ class ServedModel:
             self._base_path_lost = True
             return
         self._base_path_lost = False
-        for number, directory in wanted.items():
-            if self._worth_loading(number, directory) and (
-                reason := self._bring_up(number, directory)
-            ):
+        new = {n: path for n, path in wanted.items() if self._worth_loading(n, path)}
+        for number, directory in new.items():
+            if reason := self._bring_up(number, directory):
                 _log.warning("%s version %d is not served: %s", self.config.name, number, reason)
         with self._lock:
             available = self._available()
@@ -92,7 +92,8 @@ class ServedModel:
                 available.discard(max(available, default=-1))
             for number in available - wanted.keys():
                 self._versions[number].state = State.UNLOADING
-        self._free_unused()
+        if self._free_unused() or new:
+            _memory.release()
 
     @contextlib.contextmanager
     def use(self, number: int | None = None) -> Iterator[tuple[int, SavedModel]]:
@@ -157,14 +158,17 @@ class ServedModel:
         with self._lock:
             self._versions[number] = version
 
-    def _free_unused(self) -> None:
-        """Close retired versions. One that a request still uses waits for a later refresh."""
+    def _free_unused(self) -> int:
+        """Close and count retired versions. One that a request uses waits for a later refresh."""
+        freed = 0
         for number, version in list(self._versions.items()):
             # No lock is needed: a retired version gains no users.
             if version.state is State.UNLOADING and version.model and not version.users:
                 version.model.close()
                 self._record(number, _Version(State.END))
                 _log.info("unloaded %s version %d", self.config.name, number)
+                freed += 1
+        return freed
 
 
 def _list_files(directory: Path) -> _Listing:

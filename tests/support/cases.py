@@ -152,6 +152,7 @@ def _with_gradients(function):
         import torch
 
         def on_torch(point):
+            torch.manual_seed(0)  # Keras's unseeded dropout draws from PyTorch's own generator
             value = function([x.requires_grad_() for x in point])
             return value, torch.autograd.grad(value, point, materialize_grads=True)
 
