@@ -91,7 +91,8 @@ def marked_words(count, seed):
     "window",
     [
         lambda: windows.Hard("straight_through"),
-        lambda: windows.Hard("reinforce"),
+        # With little exploration, some seeds stop looking at one of the six words.
+        lambda: windows.Hard("reinforce", entropy_weight=0.3),
         lambda: windows.Monotonic(),
     ],
     ids=["straight_through", "reinforce", "monotonic"],
@@ -108,7 +109,7 @@ def test_a_known_alignment_is_learned_through_fit(window):
         scale_embeddings=True,
     )
     model.compile(keras.optimizers.Adam(0.02), cross_entropy())
-    sources, labels, _ = marked_words(64 * 200, seed=0)
+    sources, labels, _ = marked_words(64 * 300, seed=0)
     model.fit([sources, shifted(labels)], labels, batch_size=64, shuffle=False, verbose=0)
 
     sources, labels, places = marked_words(200, seed=1)
