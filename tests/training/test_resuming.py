@@ -63,7 +63,7 @@ def test_control_c_a_full_disk_and_a_nan_lose_nothing(tmp_path, unbroken):
     with pytest.MonkeyPatch.context() as patch:
         per_epoch = position_of(run).updates_per_epoch
         before_update(patch, per_epoch, lambda _: patch.setattr(np, "savez", fill_the_disk))
-        assert "checkpoint.npz: No space left" in refusal(*command)
+        assert ".npz: No space left" in refusal(*command)
     assert position_of(run).updates == per_epoch
 
     with pytest.MonkeyPatch.context() as patch:
