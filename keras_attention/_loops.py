@@ -91,7 +91,7 @@ def fused(function: Callable[[Nest], Nest]) -> Callable[[Nest], Nest]:
         return function
     import jax
 
-    current = jax.jit(function)
+    current: Callable[[Nest], Nest] = jax.jit(function)
 
     def call(state: Nest) -> Nest:
         nonlocal current
