@@ -100,14 +100,13 @@ def open_model(
 
 
 def _export_version(path: Path) -> Path | None:
-    from keras_attention.serving._versions import find_versions
+    from keras_attention.serving._versions import latest_version
 
     if not path.is_dir() or (path / _run_layout.MODEL).exists():
         return None
     if (path / "saved_model.pb").exists():
         return path
-    versions = find_versions(path)
-    return versions[max(versions)] if versions else None
+    return latest_version(path)
 
 
 def _translator(path: Path, beam: int | None, n_best: int, max_length: int | None) -> Predict:

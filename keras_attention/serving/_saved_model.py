@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,8 @@ from grpc import StatusCode
 
 from keras_attention.errors import InputError
 from keras_attention.serving._errors import InvalidRequestError, code_numbered, error_for
-from keras_attention.serving._versions import find_versions
 
 _INIT_OP = "__saved_model_init_op"  # listed among the signatures, but not one to call
-
-
-def latest_version(base_path: str | os.PathLike[str]) -> Path | None:
-    """The highest numbered directory in `base_path`, if there is one."""
-    versions = find_versions(Path(base_path)) if Path(base_path).is_dir() else {}
-    return versions[max(versions)] if versions else None
 
 
 class SavedModel:

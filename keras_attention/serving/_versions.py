@@ -1,5 +1,6 @@
 """Which versions lie under a base path, and which of them to serve."""
 
+import os
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -15,6 +16,12 @@ def find_versions(base_path: Path) -> dict[int, Path]:
         for child in sorted(base_path.iterdir())
         if re.fullmatch("[0-9]+", child.name) and int(child.name) < 2**63 and child.is_dir()
     }
+
+
+def latest_version(base_path: str | os.PathLike[str]) -> Path | None:
+    """The highest numbered directory in `base_path`, if there is one."""
+    versions = find_versions(Path(base_path)) if Path(base_path).is_dir() else {}
+    return versions[max(versions)] if versions else None
 
 
 def latest(count: int = 1) -> Policy:

@@ -11,9 +11,8 @@ from keras_attention.errors import InputError
 from keras_attention.serving import Client, ModelNotFoundError
 from keras_attention.serving._config import ModelConfig, ServerConfig
 from keras_attention.serving._registry import ServedModel
-from keras_attention.serving._saved_model import latest_version
 from keras_attention.serving._server import serve, serve_in_background
-from keras_attention.serving._versions import every, latest, specific
+from keras_attention.serving._versions import every, latest, latest_version, specific
 from keras_attention.serving._warmup import load_warm
 from tests.serving.models import predict_request, write_warmup
 
