@@ -90,7 +90,7 @@ class AsyncClient(BaseClient):
         if (loop := asyncio.get_running_loop()) is not self._loop:
             self._channel, self._loop = self._endpoint.open(grpc.aio), loop
         try:
-            return await self._endpoint.send(self._channel, call)
+            return await self._channel.send(call)
         except grpc.RpcError as error:
             return error
         except asyncio.CancelledError:

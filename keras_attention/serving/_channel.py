@@ -1,14 +1,14 @@
 """How a client's channel is set up."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 import grpc
 
 from keras_attention.errors import InputError
-from keras_attention.serving._calls import Call
+from keras_attention.serving._calls import Call, Method
 
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 
@@ -29,7 +29,7 @@ class Endpoint:
         self._address, self._credentials = address, credentials
         self._headers = tuple(_header(key.lower(), value) for key, value in headers.items())
 
-    def open(self, api: ModuleType) -> Any:
+    def open(self, api: ModuleType) -> "Channel":
         """A channel of `grpc` or of `grpc.aio`. It connects on first use."""
         options = {
             "grpc.max_receive_message_length": -1,  # alignments outgrow the default of 4 MiB
@@ -42,17 +42,30 @@ class Endpoint:
             "grpc.enable_http_proxy": int(not _LOOPBACK.fullmatch(self._address)),
         }
         if self._credentials is None:
-            return api.insecure_channel(self._address, list(options.items()))
-        return api.secure_channel(self._address, self._credentials, list(options.items()))
+            channel = api.insecure_channel(self._address, list(options.items()))
+        else:
+            channel = api.secure_channel(self._address, self._credentials, list(options.items()))
+        return Channel(channel, self._headers)
 
-    def send(self, channel: Any, call: Call) -> Any:
-        """The reply, or on a channel of `grpc.aio` something to await for it."""
-        stub = channel.unary_unary(
-            call.method.path,
-            request_serializer=type(call.request).SerializeToString,
-            response_deserializer=call.method.reply_type.FromString,
-        )
-        return stub(call.request, timeout=call.timeout, metadata=self._headers)
+
+class Channel:
+    """On a channel of `grpc.aio`, what `send` and `close` give must be awaited."""
+
+    def __init__(self, channel: Any, headers: Sequence[tuple[str, str | bytes]]) -> None:
+        self._channel, self._headers = channel, headers
+        self._stubs: dict[Method, Any] = {}
+
+    def send(self, call: Call) -> Any:
+        if call.method not in self._stubs:
+            self._stubs[call.method] = self._channel.unary_unary(
+                call.method.path,
+                request_serializer=type(call.request).SerializeToString,
+                response_deserializer=call.method.reply_type.FromString,
+            )
+        return self._stubs[call.method](call.request, timeout=call.timeout, metadata=self._headers)
+
+    def close(self) -> Any:
+        return self._channel.close()
 
 
 def _header(key: str, value: str | bytes) -> tuple[str, str | bytes]:

@@ -101,6 +101,6 @@ class Client(BaseClient):
     def _send(self, call: Call) -> Any:
         self._require_open()
         try:
-            return self._endpoint.send(self._channel, call)
+            return self._channel.send(call)
         except grpc.RpcError as error:
             return error

@@ -76,6 +76,7 @@ class _Handler:
     def __init__(self, service: Service, config: ServerConfig, workers: Executor) -> None:
         self._service, self._config, self._workers = service, config, workers
         self._under_way: set[asyncio.Task] = set()
+        self._uploads = 0
         self._draining = False
 
     async def drain(self, site: web.TCPSite) -> None:
@@ -109,14 +110,7 @@ class _Handler:
             raise UnavailableError("the server is stopping")
         seconds, left = self._config.rest_timeout_seconds, threading.Event()
         caller = Caller(time.monotonic() + seconds, lambda: not left.is_set())
-        try:
-            body = await asyncio.wait_for(request.read(), seconds)
-        except TimeoutError:
-            raise DeadlineExceededError("the body did not arrive in time") from None
-        except web.HTTPRequestEntityTooLarge:
-            raise _rest.too_large(self._config.limits.max_bytes) from None
-        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-            raise InvalidRequestError("the body is incomplete or wrongly framed") from None
+        body = await self._body(request, seconds)
         encoding = request.headers.get("Content-Encoding", "")
         call = _rest.Request(request.method, request.rel_url.raw_path_qs, body, encoding)
         try:
@@ -125,6 +119,22 @@ class _Handler:
             )
         finally:
             left.set()
+
+    async def _body(self, request: web.Request, seconds: float) -> bytes:
+        # The service admits a request only once it is read, so uploads need a limit of their own.
+        if request.can_read_body and self._uploads >= self._config.limits.max_pending:
+            raise UnavailableError("the server is overloaded")
+        self._uploads += 1
+        try:
+            return await asyncio.wait_for(request.read(), seconds)
+        except TimeoutError:
+            raise DeadlineExceededError("the body did not arrive in time") from None
+        except web.HTTPRequestEntityTooLarge:
+            raise _rest.too_large(self._config.limits.max_bytes) from None
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise InvalidRequestError("the body is incomplete or wrongly framed") from None
+        finally:
+            self._uploads -= 1
 
 
 def _page(models: Sequence[str]) -> web.Response:

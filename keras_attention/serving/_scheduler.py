@@ -23,7 +23,7 @@ from keras_attention.serving._metrics import Metrics
 from keras_attention.serving._saved_model import SavedModel
 
 Arrays = dict[str, np.ndarray]
-_UNBATCHED_THREADS = min(4 * (os.cpu_count() or 1), 64)
+_UNBATCHED_RUNS = min(4 * (os.cpu_count() or 1), 64)
 
 
 class Caller(NamedTuple):
@@ -54,16 +54,21 @@ class _Job:
 
 
 class Scheduler:
-    """Runs requests on its own threads, oldest first, from entering until leaving."""
+    """Runs requests, oldest first, from entering until leaving.
+
+    Batches run on the scheduler's own threads. Without batching a request runs on its caller's,
+    which saves waking two threads.
+    """
 
     def __init__(self, batching: Batching | None, metrics: Metrics) -> None:
         self._batching, self._metrics = batching, metrics
         self._queue: dict[_Job, Hashable] = {}  # each job's kind, in order of arrival
         self._changed = threading.Condition()
         self._closing = False
-        count = batching.num_batch_threads if batching else _UNBATCHED_THREADS
+        self._unbatched_places = threading.Semaphore(_UNBATCHED_RUNS)
         self._threads = [
-            threading.Thread(target=self._work, name="serve-run", daemon=True) for _ in range(count)
+            threading.Thread(target=self._work, args=[batching], name="serve-run", daemon=True)
+            for _ in range(batching.num_batch_threads if batching else 0)
         ]
 
     def __enter__(self) -> Self:
@@ -75,7 +80,7 @@ class Scheduler:
         with self._changed:
             self._closing = True
             for job in self._queue:
-                job.result.set_exception(UnavailableError("the server is stopping"))
+                job.result.set_exception(_stopping())
             self._queue.clear()
             self._changed.notify_all()
         for thread in self._threads:
@@ -84,7 +89,10 @@ class Scheduler:
     def run(self, target: Target, inputs: Arrays, caller: Caller) -> Arrays:
         """Wait for one request's outputs. Every fault is that request's own."""
         job = _Job(target, inputs, caller)
-        self._enqueue(job)
+        if self._batching:
+            self._enqueue(job, self._batching)
+        else:
+            self._run_alone(job)
         try:
             return job.result.result(_seconds_until(caller.deadline))
         except TimeoutError:
@@ -92,54 +100,60 @@ class Scheduler:
                 self._queue.pop(job, None)
             raise _expired() from None
 
-    def _enqueue(self, job: _Job) -> None:
+    def _run_alone(self, job: _Job) -> None:
+        if not self._unbatched_places.acquire(timeout=_seconds_until(job.caller.deadline)):
+            raise _expired()
+        try:
+            if self._closing:
+                raise _stopping()
+            self._settle([job])
+        finally:
+            self._unbatched_places.release()
+
+    def _enqueue(self, job: _Job, batching: Batching) -> None:
         with self._changed:
             if self._closing:
-                raise UnavailableError("the server is stopping")
-            if batching := self._batching:
-                job.rows = _count_rows(job.inputs, batching.max_batch_size)
-                waiting = sum(other.rows for other in self._queue if other.target == job.target)
-                if waiting + job.rows > batching.max_batch_size * batching.max_enqueued_batches:
-                    raise UnavailableError("the batching queue is full")
+                raise _stopping()
+            job.rows = _count_rows(job.inputs, batching.max_batch_size)
+            waiting = sum(other.rows for other in self._queue if other.target == job.target)
+            if waiting + job.rows > batching.max_batch_size * batching.max_enqueued_batches:
+                raise UnavailableError("the batching queue is full")
             self._queue[job] = job.kind()
             self._changed.notify()
 
-    def _work(self) -> None:
+    def _work(self, batching: Batching) -> None:
         while not self._closing:
-            self._settle(self._take())
+            self._settle(self._take(batching))
 
-    def _take(self) -> list[_Job]:
+    def _take(self, batching: Batching) -> list[_Job]:
         """The next jobs to run together; none once the scheduler closes."""
         with self._changed:
             while not self._closing:
-                jobs, due = self._first_due()
+                jobs, due = self._first_due(batching)
                 if due <= time.monotonic():
                     for job in jobs:
                         del self._queue[job]
-                        if self._batching:
-                            waited = time.monotonic() - job.arrived
-                            self._metrics.latency("batching_session:queuing_latency", waited)
+                        waited = time.monotonic() - job.arrived
+                        self._metrics.latency("batching_session:queuing_latency", waited)
                     if self._queue:
                         self._changed.notify()
                     return jobs
                 self._changed.wait(_seconds_until(due))
             return []
 
-    def _first_due(self) -> tuple[list[_Job], float]:
+    def _first_due(self, batching: Batching) -> tuple[list[_Job], float]:
         """The oldest batch that is ready, or else the one that will be next, and when."""
         if not self._queue:
             return [], math.inf
-        if not self._batching:
-            return [next(iter(self._queue))], 0
         kinds: dict[Hashable, list[_Job]] = {}
         for job, kind in self._queue.items():
             kinds.setdefault(kind, []).append(job)
         now, batches = time.monotonic(), []
         for jobs in kinds.values():
             totals = np.cumsum([job.rows for job in jobs])
-            due = jobs[0].arrived + self._batching.batch_timeout_micros / 1e6
-            full = totals[-1] >= self._batching.max_batch_size
-            fitting = np.count_nonzero(totals <= self._batching.max_batch_size)
+            due = jobs[0].arrived + batching.batch_timeout_micros / 1e6
+            full = totals[-1] >= batching.max_batch_size
+            fitting = np.count_nonzero(totals <= batching.max_batch_size)
             batches.append((jobs[:fitting], now if full else max(due, now)))
         return min(batches, key=lambda batch: batch[1])
 
@@ -184,6 +198,10 @@ def _seconds_until(moment: float) -> float | None:
 
 def _expired() -> ServingError:
     return DeadlineExceededError("the deadline passed before the request was answered")
+
+
+def _stopping() -> ServingError:
+    return UnavailableError("the server is stopping")
 
 
 def _still_wanted(job: _Job) -> bool:

@@ -67,6 +67,20 @@ def test_overload_is_refused_at_once_while_probes_are_answered(base, held):
         assert (over_grpc(addresses), over_rest(addresses)) == ("OK", 200)
 
 
+def test_unfinished_uploads_are_limited_too(base):
+    head = b"POST /v1/models/m:predict HTTP/1.1\r\nHost: a\r\nContent-Length: 14\r\n"
+    with serving(base, limits=Limits(max_pending=1)) as addresses:
+        host, port = addresses.rest.split(":")
+        with socket.create_connection((host, int(port)), timeout=120) as upload:
+            upload.sendall(head + b"Expect: 100-continue\r\n\r\n")
+            assert b" 100 " in upload.recv(1000)
+            assert over_rest(addresses) == 503
+            assert fetch(addresses.rest, "/v1/models/m").status == 200
+            upload.sendall(b'{"inputs":[1]}')
+            assert b" 200 " in upload.recv(1000)
+        assert over_rest(addresses) == 200
+
+
 def test_stopping_closes_both_ports_and_finishes_the_requests_under_way(base, held):
     with ThreadPoolExecutor(3) as pool, contextlib.ExitStack() as stack:
         addresses = stack.enter_context(serving(base))
