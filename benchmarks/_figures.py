@@ -19,7 +19,7 @@ def in_turns(measurements, rounds):
 def spread(values, digits=0):
     """The cells "median" and "range"."""
     low, middle, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
-    return middle, f"{low} to {high}"
+    return middle, f"{low} to {high}" if len(values) > 1 else ""
 
 
 def print_table(header, rows):

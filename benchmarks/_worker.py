@@ -26,12 +26,13 @@ def peak_megabytes(pid="self"):
 class Worker(contextlib.AbstractContextManager):
     """Runs `script`, which calls `work`. Its first reply says that it is warm, or has finished."""
 
-    def __init__(self, python, script, log, **job):
+    def __init__(self, python, script, environment, log, **job):
         self._log = log
         command = [python, Path(__file__).with_name(script), json.dumps(job, default=str)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with log.open("w") as errors:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True
+                command, env=os.environ | environment, stderr=errors, **pipes
             )
 
     def reply(self):

@@ -1,0 +1,65 @@
+"""This package as a worker of `speed.py`, with its own defaults."""
+
+import contextlib
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from _worker import work
+
+from keras_attention import cli
+from keras_attention.cli._startup import load_tensorflow
+
+
+def train(job, updated):
+    """The real `train` command."""
+    words = ["train", "--out", job.model, *job.flags]
+    for flag, name in (("--train", "train"), ("--valid", "val")):
+        words += [flag, f"{job.data}/{name}.en", f"{job.data}/{name}.de"]
+    with reporting(updated) if updated else contextlib.nullcontext():
+        if status := cli.main(words):
+            sys.exit(status)
+
+
+@contextlib.contextmanager
+def reporting(updated):
+    """Like the peers, a timed run neither validates nor saves."""
+    load_tensorflow()
+    from keras_attention.training._loop import Loop
+    from keras_attention.training._updater import Updater
+
+    def update(*arguments, original=Updater.update, **options):
+        outcome = original(*arguments, **options)
+        updated(outcome.tokens)
+        return outcome
+
+    with (
+        mock.patch.object(Updater, "update", update),
+        mock.patch.object(Loop, "_validate"),
+        mock.patch.object(Loop, "_save", return_value=b""),
+    ):
+        yield
+
+
+def load(job):
+    load_tensorflow()
+    if job.exported:
+        from keras_attention.serving._saved_model import SavedModel
+        from keras_attention.serving._versions import latest_version
+
+        model = SavedModel(latest_version(Path(job.model)))
+
+        def translate(texts, batch_size):
+            outputs = model.run({"text": np.array(texts, object)})
+            return [text.decode() for text in outputs["translation"]]
+
+        return translate, None
+    from keras_attention.translation import Translator
+
+    translator = Translator.load(job.model)
+    return lambda texts, batch_size: translator.translate(texts), translator.model.count_params()
+
+
+if __name__ == "__main__":
+    work(train, load)

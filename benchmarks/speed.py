@@ -1,0 +1,247 @@
+"""Training and decoding on Multi30k English-German, against OpenNMT-py and JoeyNMT.
+
+    python benchmarks/speed.py multi30k/raw work --peers-python peers/bin/python
+
+All have a 256-unit bidirectional LSTM encoder, an input-feeding LSTM decoder with general
+attention, tied target embeddings and one SentencePiece vocabulary. Each is a process of its own,
+and they take turns on the same cores. Needs Linux. The exit status is 1 if a target is missed.
+
+parts:
+  training  each system's own loop and batching, warm, with no validation or checkpoints
+  file      beam 5 over the validation sentences, text in and text out, loaded and warm
+  single    the same, one sentence a call; ours runs through an export
+  memory    the peaks of a whole short `train`, and of `serve` under 32 clients
+
+The models that decode are trained once, and kept in the work directory. A shorter output is less
+work, so compare the lengths as well as the speeds. The peers' environment:
+
+    pip install torch==2.13.0
+    pip install --no-deps OpenNMT-py==3.5.1 joeynmt==2.3.0
+    pip install numpy configargparse pyyaml sacrebleu sentencepiece tensorboard six matplotlib \\
+        subword-nmt tqdm rapidfuzz pyahocorasick ctranslate2 pyonmttok packaging \\
+        importlib_metadata spacy fasttext-wheel flask waitress
+"""
+
+import argparse
+import contextlib
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import _machine
+import sacrebleu
+from _figures import Targets, in_turns, print_table, spread
+from _multi30k import Data, read_split
+from _server_process import BATCHING, running
+from _systems import OURS, PEER_BATCH_SIZE, PEERS, UNITS, Systems
+from _worker import peak_megabytes
+
+from keras_attention.cli._models import at_least_one
+from serving import load_test
+
+PARTS = ("training", "file", "single", "memory")
+FLOAT32 = "ours, --precision float32"
+TRAINING_GAINS = {"opennmt": 2.5, "joeynmt": 2}
+DECODING_GAINS = {"file": 3, "single": 4}
+SHARE_OF_LIMIT = 0.5
+TRAINING_MEGABYTES, SERVING_MEGABYTES = 2000, 1000
+FULL_UPDATES = 4540  # ten epochs
+MOST_SINGLES = 200
+CLIENTS = 32
+
+
+def operations_a_token(data, pieces):
+    """Of the matrix products in training, for one real target token and its share of the source."""
+    source = 6 * UNITS**2 + UNITS**2  # the two encoder LSTMs, and the keys
+    target = 12 * UNITS**2 + 2 * UNITS**2  # the decoder LSTM, and the attentional state
+    target += 2 * UNITS * data.source_length + UNITS * pieces  # attention, and the logits
+    # A multiplication and an addition; once forwards and twice backwards.
+    return 2 * 3 * (target + source * data.source_length / data.target_length)
+
+
+@contextlib.contextmanager
+def warm(starts):
+    """The workers, once all of them are waiting for a turn."""
+    with contextlib.ExitStack() as stack:
+        workers = {}
+        for name, start in starts.items():
+            workers[name] = stack.enter_context(start())
+            workers[name].reply()  # one at a time: PyTorch crawls when it shares cores
+        yield workers
+
+
+def time_training(arguments, data, systems, targets):
+    batch_size, dtypes = data.sentences_an_update(), _machine.native_dtypes()
+
+    def starter(system, *flags):
+        job = {"batch_size": batch_size, "flags": ["--epochs", "1000", *flags]}
+        return partial(systems.start, system, "time training", systems.scratch(), **job)
+
+    starts = {name: starter(name) for name in PEERS if name in arguments.systems}
+    if OURS in arguments.systems:
+        starts = {OURS: starter(OURS), FLOAT32: starter(OURS, "--precision", "float32"), **starts}
+    with warm(starts) as workers:
+        turns = {name: partial(x.ask, seconds=arguments.seconds) for name, x in workers.items()}
+        turns |= {dtype: partial(_machine.operations_a_second, dtype) for dtype in dtypes}
+        results = in_turns(turns, arguments.rounds)
+
+    rates, rows = {name: [x.rate for x in results[name]] for name in starts}, []
+    for name in starts:
+        tokens = sum(x.tokens for x in results[name]) / sum(x.updates for x in results[name])
+        peak = results[name][-1].peak
+        rows.append([PEERS.get(name, name), *spread(rates[name]), f"{tokens:,.0f}", f"{peak:,.0f}"])
+    whole, used = len(data.vocabulary), data.target_pieces
+    limits = {
+        (dtype, pieces): [rate / operations_a_token(data, pieces) for rate in results[dtype]]
+        for dtype in dtypes
+        for pieces in (whole, used)
+    }
+    rows += [[f"limit, {d}, {n:,} pieces", *spread(limit)] for (d, n), limit in limits.items()]
+    print_table(["training, real target tokens/s", "median", "range", "an update", "peak MB"], rows)
+    speeds = " and ".join(f"{median(results[x]) / 1e9:.0f} GFLOP/s in {x}" for x in dtypes)
+    print(
+        f"\nThe limit: the machine multiplies matrices at {speeds}, and a token takes "
+        f"{operations_a_token(data, whole) / 1e6:.1f} MFLOP, or "
+        f"{operations_a_token(data, used) / 1e6:.1f} with only the {used:,} pieces that targets "
+        "hold. The peers train in float32, and JoeyNMT is given its batches grouped by length."
+    )
+    if "opennmt" in rates:
+        seconds = FULL_UPDATES * PEER_BATCH_SIZE * data.target_length / median(rates["opennmt"])
+        print(
+            f"\nExtrapolated from its rate, not measured: OpenNMT-py's {FULL_UPDATES:,} updates of "
+            f"{PEER_BATCH_SIZE} sentences take {seconds / 60:.1f} minutes, without validation."
+        )
+
+    others = {PEERS[x]: (rates[x], gain) for x, gain in TRAINING_GAINS.items() if x in rates}
+    others[f"limit, float32, {whole:,} pieces"] = (limits["float32", whole], SHARE_OF_LIMIT)
+    for other, (rate, gain) in others.items() if OURS in rates else ():
+        targets.add_ratio(f"training: ours / {other}", rates[OURS], rate, "at least", gain)
+        targets.add_ratio(f"training: {FLOAT32} / {other}", rates[FLOAT32], rate)
+
+
+def time_decoding(part, arguments, data, systems, targets):
+    singly = part == "single"
+    count = min(arguments.sentences, MOST_SINGLES) if singly else arguments.sentences
+    texts, references = (side[:count] for side in data.validation)
+    starts = {}
+    for name in arguments.systems:
+        if name == OURS:
+            model = systems.export if singly else systems.run
+        else:
+            full = name == "opennmt" and arguments.full_opennmt
+            model = systems.peer_model(name, FULL_UPDATES if full else arguments.peer_updates)
+        starts[name] = partial(systems.start, name, "translate", model, exported=singly)
+    with warm(starts) as workers:
+        turns, sizes = {}, {}
+        for name, worker in workers.items():
+            ask = partial(worker.ask, texts=texts, singly=singly)
+            choices = [1] if singly else [None] if name == OURS else arguments.peer_batches
+            tried = {size: ask(batch_size=size, seconds=0).rate for size in choices}  # and warms up
+            sizes[name] = max(tried, key=tried.get)
+            turns[name] = partial(ask, batch_size=sizes[name], seconds=arguments.seconds)
+        results = in_turns(turns, arguments.rounds)
+
+    rates, rows = {name: [x.rate for x in results[name]] for name in starts}, []
+    for name, (*_, last) in results.items():
+        speed = spread([1000 / rate for rate in rates[name]], 1) if singly else spread(rates[name])
+        output = f"{data.mean_pieces(last.outputs):.1f}", f"{bleu(last.outputs, references):.1f}"
+        weights = f"{last.weights:,}" if last.weights else ""
+        setup = sizes[name] or "its own", weights, f"{last.peak:,.0f}"
+        rows.append([PEERS.get(name, name), *speed, *output, *setup])
+    rows.append(["the references", "", "", f"{data.mean_pieces(references):.1f}"])
+    title = f"beam 5, {len(texts):,} sentences" + (", ms for one" if singly else ", sentences/s")
+    print_table(
+        [title, "median", "range", "pieces out", "BLEU", "batch", "weights", "peak MB"], rows
+    )
+    if OURS in rates and (peers := rates.keys() - {OURS}):
+        faster = max(peers, key=lambda name: median(rates[name]))
+        name = f"beam 5, {'one sentence' if singly else 'a file'}: ours / {PEERS[faster]}"
+        targets.add_ratio(name, rates[OURS], rates[faster], "at least", DECODING_GAINS[part])
+
+
+def measure_memory(arguments, data, systems, targets):
+    minutes = arguments.rounds * arguments.seconds / 60
+    peak = systems.train(OURS, systems.scratch(), flags=["--minutes", str(minutes)]).peak
+    targets.add("peak MB of `train`", [peak], "under", TRAINING_MEGABYTES, digits=0)
+    load = argparse.Namespace(
+        texts=data.path / "val.en", clients=CLIENTS, seconds=arguments.seconds
+    )
+    for name, batching in {"`serve`": None, "`serve` with batching": BATCHING}.items():
+        with running(systems.export, batching) as server:
+            load_test(server, load)
+            peak = peak_megabytes(server.process.pid)
+        targets.add(f"peak MB of {name}", [peak], "under", SERVING_MEGABYTES, digits=0)
+
+
+def train_opennmt_in_full(arguments, systems):
+    texts, references = read_split(arguments.raw, "test_2016_flickr")
+    model = systems.peer_model("opennmt", FULL_UPDATES)
+    with systems.start("opennmt", "translate", model) as worker:
+        worker.reply()
+        reply = worker.ask(texts=texts, singly=False, batch_size=PEER_BATCH_SIZE, seconds=0)
+    print(
+        f"\nMeasured: OpenNMT-py's {FULL_UPDATES:,} updates of {PEER_BATCH_SIZE} sentences took "
+        f"{float((model / 'seconds').read_text()) / 60:.1f} minutes, without validation, and give "
+        f"{bleu(reply.outputs, references):.1f} BLEU on test2016."
+    )
+
+
+def bleu(outputs, references):
+    return sacrebleu.corpus_bleu(outputs, [references]).score
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add, names = parser.add_argument, [OURS, *PEERS]
+    add("raw", type=Path, help="holds train.en, train.de, val.en and val.de; may be gzipped")
+    add("work", type=Path, help="for the prepared text, the models and the logs")
+    add("--peers-python", metavar="PYTHON", help="the interpreter that has the peers")
+    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--systems", nargs="+", choices=names, default=names)
+    add("--rounds", type=at_least_one, default=5, help="default: %(default)s")
+    add("--seconds", type=at_least_one, default=10, help="of a turn (default: %(default)s)")
+    add("--sentences", type=at_least_one, default=1014, help="to decode (default: all)")
+    add("--run", type=Path, help="our trained model (default: train one)")
+    add("--export", type=Path, help="the base path of its export (default: make one)")
+    add("--peer-updates", type=at_least_one, default=600, help="to train (default: %(default)s)")
+    add(
+        "--peer-batches",
+        nargs="+",
+        type=at_least_one,
+        default=[32, 64, 128],
+        help="a peer decodes a file in the fastest of these sizes (default: %(default)s)",
+    )
+    add("--full-opennmt", action="store_true", help="also train OpenNMT-py for ten epochs")
+    arguments = parser.parse_args()
+    for path in (arguments.run, arguments.export):
+        if path and not path.exists():
+            parser.error(f"{path} does not exist")
+    compares = set(arguments.systems) - {OURS} and set(arguments.parts) - {"memory"}
+    if (compares or arguments.full_opennmt) and not shutil.which(arguments.peers_python or ""):
+        parser.error("--peers-python must name the peers' interpreter; or pass --systems ours")
+    return arguments
+
+
+def main():
+    arguments = parse_arguments()
+    data, targets = Data(arguments.raw, arguments.work / "data"), Targets()
+    print(f"{_machine.processor()}; {arguments.rounds} rounds of {arguments.seconds} s")
+    with Systems(arguments, data) as systems:
+        if "training" in arguments.parts:
+            time_training(arguments, data, systems, targets)
+        if arguments.full_opennmt:
+            train_opennmt_in_full(arguments, systems)
+        for part in DECODING_GAINS:
+            if part in arguments.parts:
+                time_decoding(part, arguments, data, systems, targets)
+        if "memory" in arguments.parts and OURS in arguments.systems:
+            measure_memory(arguments, data, systems, targets)
+    return targets.report()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
