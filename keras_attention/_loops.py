@@ -4,6 +4,7 @@ On TensorFlow, `keras.ops.scan` needs outputs shaped like its state and has no g
 and `keras.ops.while_loop` does not let shapes change.
 """
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -17,27 +18,39 @@ _ON_TENSORFLOW = keras.config.backend() == "tensorflow"
 if _ON_TENSORFLOW:
     import tensorflow as tf
 
+    from keras_attention import _tensorflow_scan
+
 RESHAPING_IS_CHEAP = keras.config.backend() != "jax"
 """JAX compiles every operation again for each new shape."""
 
 ScanStep = Callable[[Tensor, Nest, Nest], tuple[Nest, Nest]]
 
 
-def scan(step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest) -> Nest:
+def scan(
+    step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest, training: bool = False
+) -> Nest:
     """Run `step(index, state, slices) -> (state, outputs)` along axis 1, and stack the outputs.
 
     Differentiable on every backend. `step` must draw no random numbers, and `output_dtypes` has
-    the structure of its outputs.
+    the structure of its outputs. `training` changes no result: it says that a gradient is likely.
     """
     sequences = tree.map_structure(_swap_batch_and_time, sequences)
     if _ON_TENSORFLOW:
-        outputs = _tensorflow_scan(step, state, sequences, output_dtypes)
+        outputs = _scan_on_tensorflow(step, state, sequences, output_dtypes, training)
     else:
         indices = ops.arange(tree.flatten(sequences)[0].shape[0], dtype="int32")
         _, outputs = ops.scan(
             lambda carried, item: step(item[0], carried, item[1]), state, (indices, sequences)
         )
     return tree.map_structure(_swap_batch_and_time, outputs)
+
+
+def scan_recomputing(step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest) -> Nest:
+    """`scan`, with a gradient that runs each step again instead of storing what it computed."""
+    if not _ON_TENSORFLOW:
+        return scan(keras.remat(step), state, sequences, output_dtypes)
+    run = functools.partial(scan, step, state, sequences, output_dtypes, training=True)
+    return run() if tf.inside_function() else tf.function(run, autograph=False)()
 
 
 def while_loop(
@@ -63,11 +76,19 @@ def while_loop(
     shapes = [invariant(tensor) for tensor in first]
     last = tf.while_loop(
         lambda *flat: condition(unflatten(flat)),
-        lambda *flat: list(map(_with_shape, tree.flatten(body(unflatten(flat))), shapes)),
+        lambda *flat: list(
+            map(_tensorflow_scan.with_shape, tree.flatten(body(unflatten(flat))), shapes)
+        ),
         first,
         shape_invariants=shapes,
     )
     return unflatten(last)
+
+
+def take_rows(nest: Nest, chosen: Tensor) -> Nest:
+    """`tensor[chosen]` for each tensor, without the operations that allow negative indices."""
+    take = tf.gather if _ON_TENSORFLOW else ops.take
+    return tree.map_structure(lambda tensor: take(tensor, chosen, axis=0), nest)
 
 
 def seeded_uniform(shape: Shape, seed: Tensor) -> Tensor:
@@ -138,43 +159,14 @@ def _swap_batch_and_time(tensor: Tensor) -> Tensor:
     return ops.transpose(tensor, (1, 0, *range(2, len(tensor.shape))))
 
 
-def _with_shape(tensor: Tensor, shape: Any) -> Tensor:
-    """Tell TensorFlow's shape inference what it lost track of."""
-    tensor.set_shape(shape)
-    return tensor
+def _scan_on_tensorflow(
+    step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest, training: bool
+) -> Nest:
+    def flat_step(index: Tensor, carried: list[Tensor], slices: list[Tensor]) -> Nest:
+        nests = map(tree.pack_sequence_as, (state, sequences), (carried, slices))
+        return tuple(map(tree.flatten, step(index, *nests)))
 
-
-def _tensorflow_scan(step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest) -> Nest:
-    flat_sequences = tree.flatten(sequences)
-    length = ops.shape(flat_sequences[0])[0]
-    # The gradient of an indexed read would be as large as the whole sequence, at every step.
-    readers = [
-        tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x)
-        for x in flat_sequences
-    ]
-    first = tree.flatten(state)
-    step_shapes: list[Any] = []
-
-    def body(index: Tensor, carried: list[Tensor], writers: list[Any]) -> tuple[Any, ...]:
-        slices = tree.pack_sequence_as(sequences, [reader.read(index) for reader in readers])
-        new_state, outputs = step(index, tree.pack_sequence_as(state, carried), slices)
-        outputs = tree.flatten(outputs)
-        step_shapes[:] = [output.shape for output in outputs]
-        return (
-            index + 1,
-            list(map(_with_shape, tree.flatten(new_state), [x.shape for x in first])),
-            [writer.write(index, x) for writer, x in zip(writers, outputs, strict=True)],
-        )
-
-    writers = [tf.TensorArray(dtype, length) for dtype in tree.flatten(output_dtypes)]
-    _, _, writers = tf.while_loop(
-        lambda index, *_: index < length,
-        body,
-        (tf.constant(0), first, writers),
-        maximum_iterations=length,  # XLA needs it to size the gradient's stacks
-    )
-    stacked = [
-        _with_shape(writer.stack(), flat_sequences[0].shape[:1].concatenate(shape))
-        for writer, shape in zip(writers, step_shapes, strict=True)
-    ]
-    return tree.pack_sequence_as(output_dtypes, stacked)
+    traced = training and tf.inside_function()
+    run = _tensorflow_scan.scan_for_training if traced else _tensorflow_scan.scan
+    outputs = run(flat_step, *map(tree.flatten, (state, sequences, output_dtypes)))
+    return tree.pack_sequence_as(output_dtypes, outputs)

@@ -8,6 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_attention._hoisting import hoistable
+
 Tensor: TypeAlias = Any
 """A tensor of the active Keras backend."""
 Nest: TypeAlias = Any
@@ -28,6 +30,12 @@ class Dense(keras.layers.Dense):
     Keras keeps that in a layer's config, but a sublayer made in `build` has none in the file, so a
     quantized model would save and then fail to load.
     """
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if len(inputs.shape) > 3:  # too large to keep for every step
+            return super().call(inputs)
+        product = hoistable(ops.matmul, inputs, self.kernel)
+        return self.activation(product if self.bias is None else product + self.bias)
 
     def quantize(self, mode: str | None = None, type_check: bool = True, **options: Any) -> None:
         super().quantize(mode, type_check=False, **options)
@@ -153,6 +161,8 @@ def gather_last(values: Tensor, indices: Tensor) -> Tensor:
 
 def merge_leading(values: Tensor) -> Tensor:
     """`(a, b, ...)` as `(a * b, ...)`."""
+    if all(sizes := tuple(values.shape)[2:]):  # spares a loop's step the reading of the shape
+        return ops.reshape(values, (-1, *sizes))
     first, second, *rest = ops.shape(values)
     return ops.reshape(values, (first * second, *rest))
 

@@ -10,6 +10,7 @@ import keras
 from keras import ops
 
 from keras_attention import _checks
+from keras_attention._hoisting import hoistable
 from keras_attention._tensors import (
     MINUS_INFINITY,
     Shape,
@@ -69,7 +70,11 @@ class Score(keras.Layer):
 
 
 def _dot_products(query: Tensor, keys: Tensor) -> Tensor:
-    return ops.einsum("btw,bsw->bts", query, keys)
+    def product(query: Tensor, keys: Tensor) -> Tensor:
+        # In a loop, TensorFlow's einsum is slow, and transposed keys would be copied each step.
+        return ops.swapaxes(ops.matmul(keys, ops.swapaxes(query, 1, 2)), 1, 2)
+
+    return hoistable(product, query, keys)
 
 
 @serializable
@@ -122,7 +127,8 @@ class Additive(Score):
     """`vᵀ tanh(W h + U m_s)` (Bahdanau et al. 2015, appendix A.1.2).
 
     This is also the "concat" score of Luong et al. 2015. `W` is `(units, query width)`, `U` is
-    `(units, memory width)`, and `U m_s` is computed once per source.
+    `(units, memory width)`, and `U m_s` is computed once per source. `layers.Attention` scores a
+    few queries at a time, so that the whole `(target, source, units)` tensor never exists.
 
     Args:
         units: Width of the hidden layer. Defaults to the query's width.

@@ -25,6 +25,7 @@ from keras_attention._tensors import (
 )
 from keras_attention.errors import InputError
 from keras_attention.layers._candidates import AllPositions, GatheredPositions, Memory
+from keras_attention.layers._chunks import in_chunks
 from keras_attention.layers._heads import Heads
 from keras_attention.layers._report import Report, Trace
 
@@ -152,9 +153,19 @@ class Attention(keras.Layer):
         target = ops.shape(query)[1]
         noise = self.draw_noise(memory, target) if training else {}
         state = self.initial_state(memory, 1)
-        if not state:
-            context, _, trace = self.step(query, memory, ops.arange(target), state, noise)
+        dtypes = (self.compute_dtype, report.dtypes)
+
+        def attend(steps: Tensor, queries: Nest) -> Nest:
+            context, _, trace = self.step(queries[0], memory, steps, {}, queries[1])
             return context, report.select(trace)
+
+        if not state and isinstance(self.score, scores.Additive):
+            rows, source, units = ops.shape(memory.keys)
+            width = self._gathered_width(memory)
+            numbers = rows * (source if width is None else width) * units
+            return in_chunks(attend, (query, noise), numbers, dtypes, training)
+        if not state:
+            return attend(ops.arange(target), (query, noise))
 
         def one_step(index: Tensor, state: Nest, slices: Nest) -> Nest:
             query, noise = tree.map_structure(lambda x: ops.expand_dims(x, 1), slices)
@@ -162,7 +173,7 @@ class Attention(keras.Layer):
             outputs = (context, report.select(trace))
             return state, tree.map_structure(lambda x: ops.squeeze(x, 1), outputs)
 
-        return _loops.scan(one_step, state, (query, noise), (self.compute_dtype, report.dtypes))
+        return _loops.scan(one_step, state, (query, noise), dtypes, training)
 
     def prepare(self, memory: Tensor, mask: Tensor | None = None) -> Memory:
         """Do the work that depends on the source alone, for any number of calls to `step`."""
@@ -251,7 +262,9 @@ class Attention(keras.Layer):
 
         The beams go on the target axis, so that the memory is never tiled.
         """
-        batch = ops.shape(memory.mask)[0] // (self.num_heads or 1)
+        batch = ops.shape(memory.mask)[0]
+        if self.num_heads:
+            batch //= self.num_heads
         query, state = tree.map_structure(
             lambda x: ops.reshape(x, (batch, -1, ops.shape(x)[-1])), (query, state)
         )

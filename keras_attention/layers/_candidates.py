@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from keras import ops
 
+from keras_attention._hoisting import hoistable
 from keras_attention._tensors import (
     Tensor,
     count_real,
@@ -44,7 +45,7 @@ class AllPositions:
         return score(query, self._memory.keys, *state)
 
     def context(self, weights: Tensor) -> Tensor:
-        return ops.matmul(weights, self._memory.values)
+        return hoistable(ops.matmul, weights, self._memory.values)
 
     def select(self, per_source: Tensor) -> Tensor:
         """The candidates' part of a `(batch, target, source)` tensor."""
@@ -68,11 +69,11 @@ class GatheredPositions:
     def score(self, score: Score, query: Tensor, *state: Tensor) -> Tensor:
         # Each query becomes a row of its own, so that a score sees the shapes that it always does.
         query, *rest = (ops.expand_dims(merge_leading(x), 1) for x in (query, *state))
-        keys = merge_leading(gather_steps(self._memory.keys, self._indices))
+        keys = merge_leading(self._gather(self._memory.keys))
         return ops.reshape(score(query, keys, *rest), ops.shape(self.positions))
 
     def context(self, weights: Tensor) -> Tensor:
-        values = gather_steps(self._memory.values, self._indices)
+        values = self._gather(self._memory.values)
         return ops.squeeze(ops.matmul(ops.expand_dims(weights, 2), values), 2)
 
     def select(self, per_source: Tensor) -> Tensor:
@@ -83,3 +84,6 @@ class GatheredPositions:
         nearest = ops.clip(slots, 0, self._width - 1)
         inside = ops.logical_and(ops.equal(slots, nearest), ops.expand_dims(self._memory.mask, 1))
         return ops.where(inside, gather_last(per_candidate, nearest), 0.0)
+
+    def _gather(self, per_source: Tensor) -> Tensor:
+        return hoistable(lambda at, values: gather_steps(values, at), self._indices, per_source)

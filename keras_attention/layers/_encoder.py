@@ -63,10 +63,12 @@ class RecurrentEncoder(Recurrent):
             directions = [(forward, Packing(mask))]
             if self.bidirectional:
                 directions.append((self.backwards[depth], Packing(mask, reverse=True)))
-            inputs = self._read(self._drop(inputs, training), directions)
+            inputs = self._read(self._drop(inputs, training), directions, training)
         return inputs
 
-    def _read(self, inputs: Tensor, directions: list[tuple[Recurrence, Packing]]) -> Tensor:
+    def _read(
+        self, inputs: Tensor, directions: list[tuple[Recurrence, Packing]], training: bool
+    ) -> Tensor:
         """Run one layer. Its directions share a loop, and so can run on two cores at once."""
         rnns, packings = zip(*directions, strict=True)
 
@@ -79,6 +81,7 @@ class RecurrentEncoder(Recurrent):
             [rnn.zeros(ops.shape(inputs)[0]) for rnn in rnns],
             [rnn.input_dense(packing.pack(inputs)) for rnn, packing in directions],
             [self.compute_dtype] * len(rnns),
+            training,
         )
         return ops.concatenate(list(map(Packing.unpack, packings, outputs)), axis=-1)
 

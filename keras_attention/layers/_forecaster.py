@@ -137,7 +137,8 @@ class Forecaster(keras.Layer):
             return (value, state), (value, report.select(trace))
 
         sequences = (ops.zeros((batch, horizon)), noise, scales)  # the first sets the length
-        return _loops.scan(step, (first, state), sequences, (self.compute_dtype, report.dtypes))
+        dtypes = (self.compute_dtype, report.dtypes)
+        return _loops.scan(step, (first, state), sequences, dtypes, training)
 
     def _draw_dropout(self, batch: Any, horizon: int) -> dict[str, Tensor]:
         """The masks that `project_inputs` and `readout` would draw: a loop may draw none."""

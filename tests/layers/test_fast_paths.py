@@ -1,0 +1,105 @@
+"""Each fast path gives the outputs and gradients of the plain one."""
+
+import keras
+import numpy as np
+import pytest
+from keras import ops, tree
+
+from keras_attention import _loops, layers, scores
+from keras_attention.layers import _chunks
+from tests.support import own_parts
+from tests.support.cases import Argument, Case, Objective, run
+from tests.support.tensors import assert_close, normal, randomise
+
+MEMORY = Argument(("source", 4), "memory_mask")
+WEIGHTS = {"return_attention_scores": True}
+
+
+@pytest.mark.parametrize("window", ["global", "local_p"])
+def test_additive_attention_in_chunks_equals_it_whole(window, monkeypatch):
+    case = Case(
+        "additive",
+        lambda: layers.Attention("additive", window, num_heads=2, dropout=0.2),
+        {"query": Argument(("target", 4), "query_mask"), "memory": MEMORY},
+        WEIGHTS,
+    )
+    model, inputs, widest = case.model(), case.inputs(), []
+    squash = scores.Additive._squash
+
+    def watched(self, sums):
+        widest.append(sums.shape[1])
+        return squash(self, sums)
+
+    def results():
+        widest.clear()
+        return [model(inputs), *Objective(model, inputs)()], max(widest)
+
+    monkeypatch.setattr(scores.Additive, "_squash", watched)
+    whole, queries = results()
+    assert queries == 4
+    monkeypatch.setattr(_chunks, "MOST_NUMBERS", 3 * (6 * 7 * 2))  # the last chunk is not full
+    chunked, queries = results()
+    assert queries == 3
+    assert_close(chunked, whole, 1e-4)
+    assert_close(run(model, inputs), whole[0], 1e-4)
+
+
+def derivatives(layer, order, traced):
+    """Of a decoder in training, with respect to its inputs and weights."""
+    import tensorflow as tf
+
+    def differentiate(inputs, memory):
+        sources = [inputs, memory, *(weight.value for weight in layer.trainable_weights)]
+
+        def derivative(order):
+            if not order:
+                return tree.flatten(layer(inputs, memory, **WEIGHTS, training=True))
+            with tf.GradientTape() as tape:
+                tape.watch(sources)
+                total = tf.add_n([tf.reduce_sum(tf.sin(x)) for x in derivative(order - 1)])
+            return list(map(tf.convert_to_tensor, tape.gradient(total, sources)))
+
+        return derivative(order)
+
+    function = tf.function(differentiate, autograph=False) if traced else differentiate
+    return function(tf.constant(normal(2, 3, 3)), tf.constant(normal(2, 14, 4, seed=1)))
+
+
+def decoder(cell):
+    layer = layers.Decoder(cell)
+    layer.build((None, None, 3), (None, None, 4))
+    return randomise(layer)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("cell", "order"),
+    [
+        (lambda: layers.LuongCell(3, layers.LocalPAttention(1), num_layers=2), 1),
+        (lambda: layers.BahdanauCell(3, layers.Attention(own_parts.Distance(4))), 1),
+        (lambda: layers.LuongCell(3, rnn="simple"), 2),
+    ],
+    ids=["gathered", "own_score", "second_derivative"],
+)
+def test_the_hoisted_backward_loop_equals_eager_differentiation(cell, order):
+    layer = decoder(cell())
+    assert_close(derivatives(layer, order, True), derivatives(layer, order, False), 1e-3)
+
+
+@pytest.mark.tensorflow
+def test_a_step_that_draws_random_numbers_is_not_run_again():
+    import tensorflow as tf
+
+    seeds = keras.random.SeedGenerator(0)
+
+    def step(index, state, x):
+        return state, keras.random.dropout(x, 0.5, seed=seeds)
+
+    @tf.function(autograph=False)
+    def both(ones):
+        with tf.GradientTape() as tape:
+            tape.watch(ones)
+            kept = _loops.scan(step, (), ones, "float32", training=True)
+        return kept, tape.gradient(kept, ones)
+
+    np.testing.assert_equal(*map(np.asarray, both(ops.ones((2, 5, 8)))))
