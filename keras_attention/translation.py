@@ -19,14 +19,16 @@ from keras_attention.export import _require_tensorflow_backend, _Signature, _wri
 from keras_attention.models import Seq2Seq
 from keras_attention.models._loading import load_model
 from keras_attention.models._seq2seq import check_search
-from keras_attention.search import Beam, Search
+from keras_attention.search import Beam, Sample, Search
 from keras_attention.text._batching import Row, Texts, as_bytes, rows_in_order
+from keras_attention.text._shortlist import Shortlist
 from keras_attention.text._tokenizer import Tokenizer, Tokens, replace_unknowns
 
 __all__ = ["Translator"]
 
 _FORMAT_VERSION = 1
 _DEFAULT_SEARCH = Beam(5)
+_MOST_PROJECTED_BYTES = 64 * 2**20
 _INPUTS = {"serving_default": ("text",), "detailed": ("text",), "score": ("source", "target")}
 
 
@@ -39,15 +41,25 @@ class Translator(keras.Model):
     Attributes:
         model: The `models.Seq2Seq` that works on ids.
         max_length: Text is cut after this many tokens, and flagged as truncated.
+        use_shortlist: Let greedy and beam search choose among the few hundred pieces that the
+            training pairs suggest for each source. That is faster, but scores are then those of a
+            softmax over these pieces. `train` turns it on if it costs at most 0.1 validation BLEU.
     """
 
     def __init__(
-        self, model: Seq2Seq, tokenizer: Tokenizer, max_length: int = 1024, **kwargs: Any
+        self,
+        model: Seq2Seq,
+        tokenizer: Tokenizer,
+        max_length: int = 1024,
+        shortlist: Shortlist | None = None,
+        use_shortlist: bool = False,
+        **kwargs: Any,
     ) -> None:
         _require_tensorflow_backend()
         super().__init__(**{"name": "translator", **kwargs})
         self.model, self.tokenizer = model, tokenizer
         self.max_length = _checks.whole_number("max_length", max_length)
+        self.shortlist, self.use_shortlist = shortlist, use_shortlist
         self._compiled_signatures = _loops.Compiled()
         self.built = True
 
@@ -112,16 +124,30 @@ class Translator(keras.Model):
         fixed inside them.
         """
         seed = check_search(search)._draw_seed()
+        projected = self._projected_vocabulary()
         example = np.array(["A short request, to warm up."], object)
         signatures = {
             name: _Signature(
-                functools.partial(self._signature, name, search, seed),
+                functools.partial(self._signature, name, search, projected, seed),
                 [tf.TensorSpec([None], tf.string, input_name) for input_name in inputs],
                 [example] * len(inputs),
             )
             for name, inputs in _INPUTS.items()
         }
-        return _write_version([self.model, self.tokenizer], signatures, Path(base_path))
+        tracked = [
+            self.model,
+            self.tokenizer,
+            *keras.tree.flatten(() if projected is None else projected),
+        ]
+        return _write_version(tracked, signatures, Path(base_path))
+
+    def _projected_vocabulary(self) -> Nest:
+        """The decoder's first product for every piece. An export's weights never change."""
+        size = self.model.projection.vocab_size
+        one = keras.tree.flatten(self.model._projected_inputs(tf.range(1)))
+        if size * sum(x.numpy().nbytes for x in one) > _MOST_PROJECTED_BYTES:
+            return None
+        return keras.tree.map_structure(tf.Variable, self.model._projected_inputs(tf.range(size)))
 
     def call(self, inputs: Nest, training: bool = False) -> Tensor:
         """The logits of `model`."""
@@ -138,14 +164,18 @@ class Translator(keras.Model):
     def _run(self, name: str, inputs: Texts, search: Search) -> dict[str, np.ndarray]:
         """What an export's signature would answer."""
         texts = [tf.constant(list(map(as_bytes, inputs[key])), tf.string) for key in _INPUTS[name]]
-        key = (name, check_search(search), self.max_length, *map(id, self.weights))
-        function = functools.partial(self._signature, name, search)
+        shortlist = self._shortlist_for(check_search(search))
+        level = shortlist and shortlist.level
+        key = (name, search, self.max_length, level, *map(id, self.weights))
+        function = functools.partial(self._signature, name, search, None)
         outputs = self._compiled_signatures.run(
             key, function, tf.constant(search._draw_seed()), *texts
         )
         return {output: tensor.numpy() for output, tensor in outputs.items()}
 
-    def _signature(self, name: str, search: Search, seed: Tensor, *texts: Tensor) -> Nest:
+    def _signature(
+        self, name: str, search: Search, projected: Nest, seed: Tensor, *texts: Tensor
+    ) -> Nest:
         # TF Serving does not compare a request's shape with the signature's.
         texts = tuple(tf.reshape(text, [-1]) for text in texts)
         source, truncated = self._source_tokens(texts[0])
@@ -155,7 +185,7 @@ class Translator(keras.Model):
             truncated |= target_truncated
         else:
             seed = tf.convert_to_tensor(seed)
-            outputs = self._translate(source, search, seed, detailed=name == "detailed")
+            outputs = self._translate(source, search, projected, seed, detailed=name == "detailed")
         if name != "serving_default":
             outputs |= _describe("source", source)
             if self._local_window is not None:
@@ -167,15 +197,33 @@ class Translator(keras.Model):
         window = getattr(self.model.decoder.attention, "window", None)
         return window if isinstance(window, windows.Local) else None
 
+    def _shortlist_for(self, search: Search) -> Shortlist | None:
+        """Samples keep the whole vocabulary, as its tail is part of their distribution."""
+        if self.use_shortlist and self.shortlist is None:
+            raise InputError(
+                "This translator has no shortlist. `train` learns one unless the targets use so "
+                "few pieces that it would gain nothing."
+            )
+        return self.shortlist if self.use_shortlist and not isinstance(search, Sample) else None
+
     def _source_tokens(self, text: Tensor) -> tuple[Tokens, Tensor]:
         """A blank text is all padding, which the search answers with the end id alone."""
         (ids, spellings), truncated = self.tokenizer.encode(text, self.max_length)
         blank = tf.equal(ids[:, :1], _ids.END)
         return Tokens(tf.where(blank, _ids.PADDING, ids), tf.where(blank, "", spellings)), truncated
 
-    def _translate(self, source: Tokens, search: Search, seed: Tensor, detailed: bool) -> Nest:
+    def _translate(
+        self, source: Tokens, search: Search, projected: Nest, seed: Tensor, detailed: bool
+    ) -> Nest:
         replacing = self.tokenizer.has_unknowns
-        result = self.model._search(source.ids, search, seed, detailed or replacing)
+        aligning = (detailed or replacing) and self.model.decoder.attention is not None
+        if shortlist := self._shortlist_for(search):
+            problem = self.model._problem(source.ids, projected, logits=False)
+            problem, pieces = shortlist.narrow(problem, source.ids, self.model.projection, search)
+            result = search._run(problem, seed, aligning)
+            result = result._replace(ids=tf.gather(pieces, result.ids, batch_dims=1))
+        else:
+            result = search._run(self.model._problem(source.ids, projected), seed, aligning)
         target = self.tokenizer.spell(result.ids)
         if replacing and result.alignments is not None:
             target = replace_unknowns(target, source, result.alignments)
@@ -231,6 +279,8 @@ class Translator(keras.Model):
             "model": keras.saving.serialize_keras_object(self.model),
             "tokenizer": keras.saving.serialize_keras_object(self.tokenizer),
             "max_length": self.max_length,
+            "shortlist": keras.saving.serialize_keras_object(self.shortlist),
+            "use_shortlist": self.use_shortlist,
         }
 
     @classmethod
@@ -242,7 +292,7 @@ class Translator(keras.Model):
                 f"{_FORMAT_VERSION}. Upgrade keras-attention-layers."
             )
         with keras.saving.custom_object_scope(custom_objects or {}):
-            return cls(**deserialize_parts(config, "model", "tokenizer"))
+            return cls(**deserialize_parts(config, "model", "tokenizer", "shortlist"))
 
 
 def _describe(side: str, tokens: Tokens) -> dict[str, Tensor]:

@@ -99,7 +99,8 @@ class Decoder(keras.Layer):
             return state, (features, report.select(trace))
 
         sequences = (cell.project_inputs(inputs, training), noise)
-        features, trace = _loops.scan(step, state, sequences, (cell.compute_dtype, report.dtypes))
+        dtypes = (cell.compute_dtype, report.dtypes)
+        features, trace = _loops.scan(step, state, sequences, dtypes, training)
         outputs = ops.cast(cell.readout(features, inputs, training), self.compute_dtype)
         return report.results(*tree.map_structure(packing.unpack, (outputs, trace)))
 
@@ -121,15 +122,21 @@ class Decoder(keras.Layer):
             rnn = tree.map_structure(lambda x: merge_leading(ops.stack([x] * beams, axis=1)), rnn)
         return self.cell.initial_state(rnn, prepared, beams)
 
+    def project_inputs(self, inputs: Tensor) -> Nest:
+        """The part of `advance` that depends on each row of the inputs alone."""
+        return self.cell.project_inputs(inputs, training=False)
+
     def advance(
-        self, inputs: Tensor, state: Nest, prepared: Nest, index: Tensor
+        self, inputs: Tensor, state: Nest, prepared: Nest, index: Tensor, projected: Nest = None
     ) -> tuple[Tensor, Tensor | None, Nest]:
         """One step of inference on `(batch * beams, width)` inputs.
+
+        `projected` is `project_inputs(inputs)`, if the caller has that already.
 
         Returns:
             The outputs; the weights, `(batch * beams, [heads], source)` or None; the next state.
         """
-        projected = self.cell.project_inputs(inputs, training=False)
+        projected = self.project_inputs(inputs) if projected is None else projected
         features, state, trace = self.cell.step(projected, state, prepared, index, {})
         return self.cell.readout(features, inputs, training=False), trace.get("weights"), state
 

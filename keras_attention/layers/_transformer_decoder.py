@@ -144,8 +144,17 @@ class TransformerDecoder(Transformer):
             for block, reader, source in zip(self.blocks, self.readers, prepared, strict=True)
         ]
 
+    def project_inputs(self, inputs: Tensor) -> Nest:
+        """As for `Decoder`, but nothing: all of a step's work depends on its position too."""
+        return ()
+
     def advance(
-        self, inputs: Tensor, state: Nest, prepared: list[Memory], index: Tensor
+        self,
+        inputs: Tensor,
+        state: Nest,
+        prepared: list[Memory],
+        index: Tensor,
+        projected: Nest = None,
     ) -> tuple[Tensor, Tensor, Nest]:
         """One step of inference on `(batch * beams, width)` inputs.
 

@@ -40,8 +40,11 @@ class VocabularyProjection(keras.Layer):
     def table(self) -> Tensor:
         """`W_s`: `(vocabulary, width)`."""
         if self.embedding is None:
-            return ops.transpose(self.output_dense.kernel)
-        if self.embedding.quantization_mode:  # the stored numbers are not the real ones
+            matrix = self.output_dense.kernel
+            if self.output_dense.quantization_mode:  # the stored numbers are not the real ones
+                matrix = self.output_dense(ops.eye(matrix.shape[0]))
+            return ops.transpose(matrix)
+        if self.embedding.quantization_mode:
             return self.embedding(ops.arange(self.vocab_size))
         return ops.convert_to_tensor(self.embedding.embeddings)
 

@@ -106,7 +106,7 @@ class Seq2Seq(keras.Model):
             source = np.zeros((batch or 1, 1, *source.shape[2:]), source.dtype)
 
         def run(source: Tensor, seed: Tensor) -> Result:
-            return self._search(source, search, seed, with_alignments=True)
+            return search._run(self._problem(source), seed, self.decoder.attention is not None)
 
         # Quantizing replaces variables, which a function compiled earlier would go on reading.
         key = (search, *map(id, self.weights))
@@ -132,7 +132,7 @@ class Seq2Seq(keras.Model):
         """What the decoder gives under teacher forcing, before the costly projection."""
         memory, memory_mask = self._encode(source, training)
         return self.decoder(
-            _embed(target_ids, self.target_embedding, self.scale_embeddings),
+            self._embed_target(target_ids),
             memory,
             inputs_mask=ops.not_equal(target_ids, _ids.PADDING),
             memory_mask=memory_mask,
@@ -140,17 +140,22 @@ class Seq2Seq(keras.Model):
             **returns,
         )
 
-    def _search(
-        self, source: Tensor, search: Search, seed: Tensor, with_alignments: bool
-    ) -> Result:
-        """`generate` on tensors: what an export runs too."""
+    def _problem(self, source: Tensor, projected: Nest = None, logits: bool = True) -> Problem:
+        """What `generate` and an export search.
+
+        Args:
+            source: A batch, as for `call`.
+            projected: `_projected_inputs` of the whole vocabulary, if the caller has that.
+            logits: If false, a step gives the decoder's outputs, for the caller to project.
+        """
         memory, mask = self._encode(source)
         prepared = self.decoder.prepare(memory, mask)
-        project = self.projection.projector()
+        project = self.projection.projector() if logits else lambda outputs: outputs
 
         def step(ids: Tensor, state: Nest, context: Nest, index: Tensor) -> Nest:
-            inputs = _embed(ids, self.target_embedding, self.scale_embeddings)
-            outputs, weights, state = self.decoder.advance(inputs, state, context, index)
+            inputs = self._embed_target(ids)
+            known = None if projected is None else _loops.take_rows(projected, ids)
+            outputs, weights, state = self.decoder.advance(inputs, state, context, index, known)
             if weights is not None and len(weights.shape) == 3:
                 weights = ops.mean(weights, axis=1)
             return project(outputs), weights, state
@@ -158,8 +163,13 @@ class Seq2Seq(keras.Model):
         def start(beams: int) -> Nest:
             return self.decoder.start(memory, mask, prepared, beams)
 
-        with_alignments = with_alignments and self.decoder.attention is not None
-        return search._run(Problem(prepared, start, step, mask), seed, with_alignments)
+        return Problem(prepared, start, step, mask, self.projection.vocab_size)
+
+    def _embed_target(self, ids: Tensor) -> Tensor:
+        return _embed(ids, self.target_embedding, self.scale_embeddings)
+
+    def _projected_inputs(self, ids: Tensor) -> Nest:
+        return self.decoder.project_inputs(self._embed_target(ids))
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in _PARTS}

@@ -8,13 +8,10 @@ from keras_attention._tensors import MINUS_INFINITY, Tensor
 _LEAST_COVERAGE = 1e-6  # local and hard windows leave positions at exactly 0
 
 
-def ban_reserved(log_probabilities: Tensor, may_end: Tensor) -> Tensor:
-    """Rule out padding, the start id and, unless `may_end`, the end id."""
-    token = ops.arange(log_probabilities.shape[1])
-    never = ops.logical_or(ops.equal(token, _ids.PADDING), ops.equal(token, _ids.START))
-    not_yet = ops.logical_and(ops.equal(token, _ids.END), ops.logical_not(may_end))
-    penalty = ops.where(ops.logical_or(never, not_yet), MINUS_INFINITY, 0.0)
-    return log_probabilities + ops.cast(penalty, "float32")
+def bans(vocab_size: Tensor, *ids: int) -> Tensor:
+    """What to add to log-probabilities to rule out `ids`."""
+    banned = ops.any(ops.equal(ops.arange(vocab_size)[:, None], ops.array([ids], "int32")), axis=1)
+    return ops.cast(ops.where(banned, MINUS_INFINITY, 0.0), "float32")
 
 
 def ban_repeats(log_probabilities: Tensor, ids: Tensor, written: Tensor, size: int) -> Tensor:

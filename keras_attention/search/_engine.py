@@ -1,6 +1,11 @@
-"""The one decoding loop. A strategy only says which continuations to keep."""
+"""The one decoding loop. A strategy only says which continuations to keep.
+
+For one sentence, a step's time goes to the number of its operations more than to their size. So
+an option that is not in use adds none, and whatever all steps share is computed before the loop.
+"""
 
 import dataclasses
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from keras import ops
@@ -8,8 +13,14 @@ from keras import ops
 from keras_attention import _checks, _ids, _loops
 from keras_attention._tensors import MINUS_INFINITY, Nest, Tensor, count_real, merge_leading
 from keras_attention.errors import InputError
-from keras_attention.search._constraints import ban_repeats, ban_reserved, coverage_term
+from keras_attention.search._constraints import ban_repeats, bans, coverage_term
 from keras_attention.search._problem import Problem, take_shares
+
+_DROP_ONE_IN = 4
+_ABOVE_ALL = 1.0  # no log-probability is
+
+_Rules = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From log-probabilities, the ids so far and the step's index, to those of the allowed tokens."""
 
 
 class Result(NamedTuple):
@@ -36,10 +47,9 @@ class _Beams(NamedTuple):
 
     ids: Tensor  # (rows, longest allowed)
     last: Tensor
-    log_probabilities: Tensor
-    lengths: Tensor
-    finished: Tensor
-    coverage: Tensor  # (rows, source); (rows, 0) without a coverage penalty
+    log_probabilities: Tensor  # (rows, 1)
+    lengths: Tensor  # (rows, 1): the longest allowed, until the hypothesis ends
+    coverage: Nest  # (rows, source); empty without a coverage penalty
     state: Nest
 
 
@@ -47,7 +57,6 @@ class _Sentences(NamedTuple):
     """Everything that a sentence's beams share."""
 
     numbers: Tensor  # where each one stands in the caller's batch
-    limits: Tensor
     source_mask: Tensor
     context: Nest
 
@@ -112,52 +121,71 @@ class Search:
         return 0
 
     def _run(self, problem: Problem, seed: Tensor, with_alignments: bool) -> Result:
-        sentences = self._sentences(problem)
-        batch, longest = ops.shape(sentences.limits)[0], ops.max(sentences.limits, initial=1)
+        limits = self._limits(problem)
+        batch, longest = ops.shape(limits)[0], ops.max(limits, initial=1)
+        sentences = _Sentences(
+            ops.arange(batch, dtype="int32"), problem.source_mask, problem.context
+        )
+        allow = self._rules(problem.vocab_size)
         best = (
             ops.zeros((batch, self.n_best, longest), "int32"),
             ops.zeros((batch, self.n_best), "int32"),
             ops.zeros((batch, self.n_best), "float32"),
         )
 
-        def advance_until_one_is_done(carried: Nest) -> Nest:
+        def advance_until_some_are_done(carried: Nest) -> Nest:
             index, beams, sentences, best = carried
-            stop = ops.any if _loops.RESHAPING_IS_CHEAP else ops.all
+            count = ops.shape(sentences.numbers)[0]
+            # Dropping the sentences that are done copies all the others, so it waits for many.
+            enough = count - 1 - count // _DROP_ONE_IN if _loops.RESHAPING_IS_CHEAP else 0
 
             @_loops.fused
             def advance(inner: Nest) -> Nest:
-                beams = self._advance(problem, inner[0], inner[1], sentences, seed)
-                return inner[0] + 1, beams, self._done(beams, sentences)
+                index, beams, _ = inner
+                beams = self._advance(problem, allow, index, beams, sentences.context, seed)
+                return index + 1, beams, self._hopeful(beams, sentences, index + 1)
 
-            done = ops.zeros_like(sentences.limits, dtype="bool")
-            index, beams, done = _loops.while_loop(
-                lambda inner: ops.logical_not(stop(inner[2])), advance, (index, beams, done)
+            index, beams, hopeful = _loops.while_loop(
+                lambda inner: ops.sum(inner[2]) > enough,
+                advance,
+                (index, beams, ops.ones_like(sentences.numbers)),
             )
             places = ops.expand_dims(sentences.numbers, 1)
             best = tuple(
                 ops.scatter_update(whole, places, part)
-                for whole, part in zip(best, self._best(beams, sentences), strict=True)
+                for whole, part in zip(best, self._best(beams, sentences, index), strict=True)
             )
-            left = ops.cast(ops.nonzero(ops.logical_not(done))[0], "int32")
-            return index, *take_shares((beams, sentences), left, ops.shape(done)[0]), best
+            left = ops.cast(ops.nonzero(hopeful)[0], "int32")
+            return index, *take_shares((beams, sentences), left, count), best
 
         *_, (ids, lengths, scores) = _loops.while_loop(
             lambda carried: ops.shape(carried[2].numbers)[0] > 0,
-            advance_until_one_is_done,
-            (ops.zeros((), "int32"), self._first_beams(problem, longest), sentences, best),
+            advance_until_some_are_done,
+            (ops.zeros((), "int32"), self._first_beams(problem, limits, longest), sentences, best),
         )
         ids = ids[:, :, : ops.max(lengths, initial=1)]
         alignments = _replay(problem, ids, self.n_best) if with_alignments else None
         return Result(ids, lengths, scores, alignments)
 
-    def _sentences(self, problem: Problem) -> _Sentences:
+    def _limits(self, problem: Problem) -> Tensor:
         lengths = count_real(problem.source_mask)
         limits = self.max_length or ops.maximum(3 * lengths + 10, self.min_length)
-        limits = ops.cast(ops.where(lengths > 0, limits, 1), "int32")
-        numbers = ops.arange(ops.shape(lengths)[0], dtype="int32")
-        return _Sentences(numbers, limits, problem.source_mask, problem.context)
+        return ops.cast(ops.where(lengths > 0, limits, 1), "int32")
 
-    def _first_beams(self, problem: Problem, longest: Tensor) -> _Beams:
+    def _rules(self, vocab_size: Tensor) -> _Rules:
+        never, not_yet = bans(vocab_size, _ids.PADDING, _ids.START), bans(vocab_size, _ids.END)
+
+        def allow(log_probabilities: Tensor, ids: Tensor, index: Tensor) -> Tensor:
+            banned = never
+            if self.min_length > 1:
+                banned = ops.where(index + 1 < self.min_length, never + not_yet, never)
+            if self.no_repeat_ngram:
+                return ban_repeats(log_probabilities + banned, ids, index, self.no_repeat_ngram)
+            return log_probabilities + banned
+
+        return allow
+
+    def _first_beams(self, problem: Problem, limits: Tensor, longest: Tensor) -> _Beams:
         batch, source = ops.shape(problem.source_mask)
         rows = batch * self._rows
         # A beam starts as one hypothesis; copies of it would only fill the beam with duplicates.
@@ -165,110 +193,102 @@ class Search:
         return _Beams(
             ids=ops.zeros((rows, longest), "int32"),
             last=ops.zeros((rows,), "int32") + _ids.START,
-            log_probabilities=ops.cast(ops.where(alive, 0.0, MINUS_INFINITY), "float32"),
-            lengths=ops.zeros((rows,), "int32"),
-            finished=ops.zeros((rows,), "bool"),
-            coverage=ops.zeros((rows, source if self.coverage_penalty else 0), "float32"),
+            log_probabilities=_column(ops.cast(ops.where(alive, 0.0, MINUS_INFINITY), "float32")),
+            lengths=_column(ops.stack([limits] * self._rows, axis=1)),
+            coverage=ops.zeros((rows, source), "float32") if self.coverage_penalty else (),
             state=problem.start(self._rows),
         )
 
     def _advance(
-        self, problem: Problem, index: Tensor, beams: _Beams, sentences: _Sentences, seed: Tensor
+        self,
+        problem: Problem,
+        allow: _Rules,
+        index: Tensor,
+        beams: _Beams,
+        context: Nest,
+        seed: Tensor,
     ) -> _Beams:
-        logits, weights, state = problem.step(beams.last, beams.state, sentences.context, index)
-        running = ops.logical_not(beams.finished)
-        beams = beams._replace(state=state, lengths=beams.lengths + ops.cast(running, "int32"))
+        logits, weights, state = problem.step(beams.last, beams.state, context, index)
+        finished, beams = beams.lengths <= index, beams._replace(state=state)
         if self.coverage_penalty:
             if weights is None:
                 raise InputError("`coverage_penalty` needs a model with attention.")
-            weights = ops.where(ops.expand_dims(running, 1), weights, 0.0)
-            beams = beams._replace(coverage=beams.coverage + weights)
+            beams = beams._replace(coverage=beams.coverage + ops.where(finished, 0.0, weights))
 
-        at_limit = index + 1 >= ops.repeat(sentences.limits, self._rows)
-        totals, tokens = self._candidates(logits, beams, index, at_limit, ops.stack([seed, index]))
-        chosen = self._choose(totals, beams.finished)
+        log_probabilities = ops.log_softmax(ops.cast(logits, "float32"), axis=-1)
+        allowed = allow(log_probabilities, beams.ids, index)
+        gains, tokens = self._propose(allowed, ops.stack([seed, index]))
+
+        # A row that must stop has one continuation, the end id. For a finished row, that is free.
+        forced = beams.lengths <= index + 1
+        if self.no_repeat_ngram:
+            forced = ops.logical_or(forced, ops.equal(gains[:, :1], MINUS_INFINITY))
+        only_first = ops.array([0] + [MINUS_INFINITY] * (gains.shape[1] - 1), "float32")
+        ending = ops.where(finished, 0.0, log_probabilities[:, _ids.END : _ids.END + 1])
+        totals = beams.log_probabilities + ops.where(forced, ending + only_first, gains)
+        tokens = ops.where(forced, _ids.END, ops.cast(tokens, "int32"))
+
         if self._rows > 1 and not self._INDEPENDENT_ROWS:
-            beams = take_shares(beams, chosen // totals.shape[1], ops.shape(chosen)[0])
-        totals, tokens = (ops.take(ops.reshape(x, (-1,)), chosen, axis=0) for x in (totals, tokens))
+            # A finished hypothesis keeps its place, so the beam narrows until all have ended.
+            priorities = ops.where(finished, only_first + _ABOVE_ALL, totals)
+            chosen = _flat_top(
+                ops.reshape(priorities, (-1, self._rows * totals.shape[1])), self._rows
+            )
+            beams = _loops.take_rows(beams, chosen // totals.shape[1])
+            totals, tokens = _loops.take_rows((_column(totals), _column(tokens)), chosen)
 
         here = ops.equal(ops.arange(ops.shape(beams.ids)[1]), index)
-        ended = ops.logical_and(ops.equal(tokens, _ids.END), totals > MINUS_INFINITY)
+        ends = ops.logical_and(ops.equal(tokens, _ids.END), totals > MINUS_INFINITY)
         return beams._replace(
-            ids=ops.where(here, ops.expand_dims(tokens, 1), beams.ids),
-            last=tokens,
+            ids=ops.where(here, tokens, beams.ids),
+            last=ops.squeeze(tokens, 1),
             log_probabilities=totals,
-            finished=ops.logical_or(beams.finished, ended),
+            lengths=ops.where(ends, ops.minimum(beams.lengths, index + 1), beams.lengths),
         )
 
-    def _candidates(
-        self, logits: Tensor, beams: _Beams, index: Tensor, at_limit: Tensor, seed: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each row's continuations, `(rows, n)`: their total log-probabilities and last tokens."""
-        log_probabilities = ops.log_softmax(ops.cast(logits, "float32"), axis=-1)
-        allowed = ban_reserved(log_probabilities, may_end=index + 1 >= self.min_length)
-        if self.no_repeat_ngram:
-            allowed = ban_repeats(allowed, beams.ids, index, self.no_repeat_ngram)
-        gains, tokens = self._propose(allowed, seed)
+    def _scores(self, beams: _Beams, sentences: _Sentences, written: Tensor) -> Nest:
+        """The scores of finished hypotheses, and the most that running ones can still reach.
 
-        # A finished row has one continuation, padding. So has a row that must stop: the end id.
-        stuck = ops.logical_not(gains[:, 0] > MINUS_INFINITY)
-        forced = ops.expand_dims(ops.logical_or(beams.finished, ops.logical_or(at_limit, stuck)), 1)
-        finished = ops.expand_dims(beams.finished, 1)
-        only_gain = ops.where(finished, 0.0, log_probabilities[:, _ids.END : _ids.END + 1])
-        only_gains = ops.where(ops.arange(gains.shape[1]) > 0, MINUS_INFINITY, only_gain)
-        gains = ops.where(forced, only_gains, gains)
-        tokens = ops.where(forced, ops.where(finished, _ids.PADDING, _ids.END), tokens)
-        return ops.expand_dims(beams.log_probabilities, 1) + gains, ops.cast(tokens, "int32")
-
-    def _choose(self, totals: Tensor, finished: Tensor) -> Tensor:
-        """For each row, the flat index of the candidate that fills it next."""
-        rows, per_row = ops.shape(totals)
-        if per_row == 1:
-            return ops.arange(rows, dtype="int32")
-        # A finished hypothesis keeps its place, so the beam narrows until all have ended.
-        keeps_place = ops.logical_and(ops.expand_dims(finished, 1), totals > MINUS_INFINITY)
-        priorities = ops.where(keeps_place, float("inf"), totals)
-        return _flat_top(ops.reshape(priorities, (-1, self._rows * per_row)), self._rows)
-
-    def _normalise(self, log_probabilities: Tensor, lengths: Tensor) -> Tensor:
-        return log_probabilities / ops.power(ops.cast(lengths, "float32"), self.length_penalty)
-
-    def _scores(self, beams: _Beams, sentences: _Sentences) -> Tensor:
-        """`(sentences, rows each)`, with minus infinity for what has not ended."""
-        scores = self._normalise(beams.log_probabilities, beams.lengths)
+        Each is `(sentences, rows each)`, with minus infinity at the other kind.
+        """
+        lengths = ops.cast(beams.lengths, "float32")
+        if self.length_penalty != 1:
+            lengths = ops.power(lengths, self.length_penalty)
+        scores = bounds = beams.log_probabilities / lengths
         if self.coverage_penalty:
             mask = ops.repeat(sentences.source_mask, self._rows, axis=0)
-            scores = scores + self.coverage_penalty * coverage_term(beams.coverage, mask)
-        return ops.reshape(ops.where(beams.finished, scores, MINUS_INFINITY), (-1, self._rows))
-
-    def _done(self, beams: _Beams, sentences: _Sentences) -> Tensor:
-        """Which sentences have no running hypothesis that could still enter their n-best list."""
-        running = ops.where(beams.finished, MINUS_INFINITY, beams.log_probabilities)
-        leader = ops.max(ops.reshape(running, (-1, self._rows)), axis=1)
-        to_beat = ops.top_k(self._scores(beams, sentences), self.n_best)[0][:, -1]
-        hopeful = self._normalise(leader, sentences.limits) > to_beat
-        # The limit is tested too, so that a model which gives NaN cannot keep the loop going.
-        steps = ops.max(ops.reshape(beams.lengths, (-1, self._rows)), axis=1)
-        return ops.logical_or(ops.logical_not(hopeful), steps >= sentences.limits)
-
-    def _best(self, beams: _Beams, sentences: _Sentences) -> tuple[Tensor, Tensor, Tensor]:
-        scores = self._scores(beams, sentences)
-        rows = ops.reshape(_flat_top(scores, self.n_best), (-1, self.n_best))
-        # A beam with too few hypotheses fills up with impossible copies of finished ones.
-        found = merge_leading(scores) > MINUS_INFINITY
-        lengths = ops.where(found, beams.lengths, 0)
-        ids = ops.where(ops.expand_dims(found, 1), beams.ids, _ids.PADDING)
-        ids, lengths, scores = (
-            ops.take(x, rows, axis=0) for x in (ids, lengths, merge_leading(scores))
+            scores = scores + self.coverage_penalty * _column(coverage_term(beams.coverage, mask))
+        finished = beams.lengths <= written
+        both = (
+            ops.where(finished, scores, MINUS_INFINITY),
+            ops.where(finished, MINUS_INFINITY, bounds),
         )
-        return ids, lengths, scores
+        return [ops.reshape(x, (-1, self._rows)) for x in both]
+
+    def _hopeful(self, beams: _Beams, sentences: _Sentences, written: Tensor) -> Tensor:
+        """1 for each sentence whose running hypotheses could still enter its n-best list."""
+        scores, bounds = self._scores(beams, sentences, written)
+        if self.n_best > 1:
+            scores = ops.top_k(scores, self.n_best)[0][:, -1:]
+        return ops.cast(ops.max(bounds, axis=1) > ops.max(scores, axis=1), "int32")
+
+    def _best(self, beams: _Beams, sentences: _Sentences, written: Tensor) -> Nest:
+        scores, _ = self._scores(beams, sentences, written)
+        rows = ops.reshape(_flat_top(scores, self.n_best), (-1, self.n_best))
+        # A beam with too few hypotheses fills up with impossible ones.
+        lengths = ops.where(_column(scores) > MINUS_INFINITY, beams.lengths, 0)
+        ids = ops.where(ops.arange(ops.shape(beams.ids)[1]) < lengths, beams.ids, _ids.PADDING)
+        return _loops.take_rows((ids, merge_leading(lengths), merge_leading(scores)), rows)
+
+
+def _column(values: Tensor) -> Tensor:
+    return ops.reshape(values, (-1, 1))
 
 
 def _flat_top(values: Tensor, count: int) -> Tensor:
     """The indices of each row's `count` largest values, into the flattened matrix."""
-    starts = ops.arange(ops.shape(values)[0], dtype="int32") * values.shape[1]
-    columns = ops.cast(ops.top_k(values, count)[1], "int32")
-    return ops.reshape(columns + ops.expand_dims(starts, 1), (-1,))
+    starts = ops.arange(0, ops.size(values), values.shape[1], dtype="int32")
+    return ops.reshape(ops.cast(ops.top_k(values, count)[1], "int32") + _column(starts), (-1,))
 
 
 def _replay(problem: Problem, ids: Tensor, n_best: int) -> Tensor:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from keras import ops, tree
 
+from keras_attention import _loops
 from keras_attention._tensors import Nest, Tensor, merge_leading
 
 
@@ -12,7 +13,7 @@ class Problem(NamedTuple):
     """A batch of sentences to decode, as functions over nests that the search never looks into.
 
     A row is one beam of one sentence, and a sentence's beams are adjacent. Axis 0 of each tensor
-    is shared out evenly and in order: among the sentences in `context`, among the rows in a state.
+    is the rows in a state, and is shared out evenly and in order among the sentences in `context`.
 
     Attributes:
         context: What a sentence's beams share, such as the memory. It is never tiled.
@@ -20,12 +21,14 @@ class Problem(NamedTuple):
         step: `step(ids, state, context, index)`, with the previous ids `(rows,)`, gives logits
             `(rows, vocabulary)`, weights `(rows, source)` or None, and the next state.
         source_mask: `(sentences, source)`.
+        vocab_size: A number, or a tensor that is at least the number of a sentence's beams.
     """
 
     context: Nest
     start: Callable[[int], Nest]
     step: Callable[[Tensor, Nest, Nest, Tensor], tuple[Tensor, Tensor | None, Nest]]
     source_mask: Tensor
+    vocab_size: Tensor
 
 
 def take_shares(nest: Nest, chosen: Tensor, count: Tensor) -> Nest:
@@ -34,6 +37,6 @@ def take_shares(nest: Nest, chosen: Tensor, count: Tensor) -> Nest:
     def take(tensor: Tensor) -> Tensor:
         size, *rest = ops.shape(tensor)
         shares = ops.reshape(tensor, (count, size // count, *rest))
-        return merge_leading(ops.take(shares, chosen, axis=0))
+        return merge_leading(_loops.take_rows(shares, chosen))
 
     return tree.map_structure(take, nest)

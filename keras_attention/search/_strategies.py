@@ -44,7 +44,8 @@ class Beam(Search):
         return self.width
 
     def _propose(self, log_probabilities: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
-        return ops.top_k(log_probabilities, min(self.width, log_probabilities.shape[1]))
+        vocabulary = log_probabilities.shape[1] or self.width
+        return ops.top_k(log_probabilities, min(self.width, vocabulary))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,7 @@ def decode(settings, logits, source_lengths=None):
             return ops.zeros((ops.shape(mask)[0] * beams,), "int32")
 
         logits = ops.reshape(logits, (-1, 6, 6, 6))
-        return settings._run(Problem(logits, start, step, mask), seed, with_alignments=False)[:3]
+        return settings._run(Problem(logits, start, step, mask, 6), seed, with_alignments=False)[:3]
 
     arguments = (
         logits,
