@@ -14,6 +14,7 @@ from keras_attention.text._batching import Row, Texts, as_bytes, rows_in_order
 
 if TYPE_CHECKING:
     from keras_attention.search import Beam
+    from keras_attention.translation import Translator
 
 DEFAULT_BEAM = 5
 _SCHEME = "grpc://"
@@ -52,6 +53,15 @@ def add_beam(parser: Any) -> None:
     parser.add_argument("--beam", type=at_least_one, metavar="K", help=text)
 
 
+def add_shortlist(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shortlist",
+        action=argparse.BooleanOptionalAction,
+        help="search only the pieces that each source suggests, which is faster (default: yes, if "
+        "`train` found that it costs at most 0.1 BLEU)",
+    )
+
+
 def at_least_one(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
@@ -70,7 +80,11 @@ def beam_search(beam: int | None, n_best: int) -> "Beam":
 
 @contextlib.contextmanager
 def open_model(
-    name: str, beam: int | None = None, n_best: int = 1, max_length: int | None = None
+    name: str,
+    beam: int | None = None,
+    n_best: int = 1,
+    max_length: int | None = None,
+    shortlist: bool | None = None,
 ) -> Iterator[Model]:
     path = Path(name)
     if name.startswith(_SCHEME):
@@ -83,12 +97,13 @@ def open_model(
     elif version := _export_version(path):
         opened = _export(version)
     else:
-        yield Model(_translator(path, beam, n_best, max_length))
+        yield Model(_translator(path, beam, n_best, max_length, shortlist))
         return
-    if beam is not None:
+    if beam is not None or shortlist is not None:
+        flag = "--beam" if beam else "--shortlist" if shortlist else "--no-shortlist"
         raise InputError(
-            f"--beam cannot apply to {name}: an export's search is fixed. Use the run directory, "
-            "or export again with --beam."
+            f"{flag} cannot apply to {name}: an export's search is fixed. Use the run directory, "
+            f"or export again with {flag}."
         )
     if max_length is not None:
         raise InputError(
@@ -109,18 +124,28 @@ def _export_version(path: Path) -> Path | None:
     return latest_version(path)
 
 
-def _translator(path: Path, beam: int | None, n_best: int, max_length: int | None) -> Predict:
-    search = beam_search(beam, n_best)
+def load_translator(path: Path, shortlist: bool | None) -> "Translator":
+    load_tensorflow()
     from keras_attention.translation import Translator
 
     translator = Translator.load(path)
+    if shortlist is not None:
+        translator.use_shortlist = shortlist
+    return translator
+
+
+def _translator(
+    path: Path, beam: int | None, n_best: int, max_length: int | None, shortlist: bool | None
+) -> Predict:
+    search = beam_search(beam, n_best)
+    translator = load_translator(path, shortlist)
     translator.max_length = max_length or translator.max_length
     return lambda signature, inputs: translator._run(signature, inputs, search)
 
 
 @contextlib.contextmanager
 def _export(version: Path) -> Iterator[Predict]:
-    load_tensorflow()
+    load_tensorflow(for_keras=False)
     from keras_attention.serving._saved_model import SavedModel
 
     with contextlib.closing(SavedModel(version)) as model:

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model(parser)
     add_corpus(parser, "--test", "the sources and their references", required=True)
     _models.add_beam(parser)
+    _models.add_shortlist(parser)
     parser.add_argument(
         "--by-length",
         nargs="?",
@@ -47,7 +48,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"{corpus} has no pairs.")
     sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
     with _models.open_model(
-        arguments.model, arguments.beam, max_length=arguments.max_length
+        arguments.model,
+        arguments.beam,
+        max_length=arguments.max_length,
+        shortlist=arguments.shortlist,
     ) as model:
         rows = model.ask("serving_default", text=sources)
     _replies.warn_of_truncation(rows, (pair.line for pair in pairs))

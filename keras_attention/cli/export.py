@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run directory or a .keras file")
     parser.add_argument("base", type=Path, metavar="BASE", help="where the versions are kept")
     _models.add_beam(parser)
+    _models.add_shortlist(parser)
     parser.add_argument(
         "--n-best",
         type=_models.at_least_one,
@@ -28,6 +29,6 @@ def run(arguments: argparse.Namespace) -> None:
     arguments.run.stat()  # fail before the slow import
     n_best = arguments.n_best or arguments.beam or _models.DEFAULT_BEAM
     search = _models.beam_search(arguments.beam, n_best)
-    from keras_attention.translation import Translator
-
-    print(Translator.load(arguments.run).export(arguments.base, search))
+    print(
+        _models.load_translator(arguments.run, arguments.shortlist).export(arguments.base, search)
+    )

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     decoding = parser.add_mutually_exclusive_group()
     decoding.add_argument("--target", metavar="TEXT", help="force this translation on the model")
     _models.add_beam(decoding)
+    _models.add_shortlist(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -38,7 +39,10 @@ def run(arguments: argparse.Namespace) -> None:
     if not source.strip():
         raise InputError("The sentence is blank, so there is nothing to plot.")
     with _models.open_model(
-        arguments.model, arguments.beam, max_length=arguments.max_length
+        arguments.model,
+        arguments.beam,
+        max_length=arguments.max_length,
+        shortlist=arguments.shortlist,
     ) as model:
         if target is None:
             (row,) = model.ask("detailed", text=[source])

@@ -8,6 +8,7 @@ server once the requests under way are answered.
 import argparse
 import contextlib
 import gc
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -26,9 +27,8 @@ _UNSUPPORTED_STOCK_FLAGS = """
     num_request_iterations_for_warmup num_unload_threads per_process_gpu_memory_fraction
     platform_config_file prefer_tflite_model remove_unused_fields_from_bundle_metagraph
     rest_api_enable_cors_support rest_api_num_threads saved_model_tags ssl_config_file
-    tensorflow_inter_op_parallelism tensorflow_intra_op_parallelism tensorflow_session_config_file
-    tensorflow_session_parallelism thread_pool_factory_config_file use_alts_credentials
-    xla_cpu_compilation_enabled xla_gpu_compilation_enabled
+    tensorflow_session_config_file tensorflow_session_parallelism thread_pool_factory_config_file
+    use_alts_credentials xla_cpu_compilation_enabled xla_gpu_compilation_enabled
 """
 
 
@@ -110,6 +110,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     file("--batching_parameters_file", "batch size, waiting time, queue length and threads")
     file("--monitoring_config_file", "turns on Prometheus metrics, on the REST port")
     switch("--enable_grpc_healthcheck_service", ServerConfig.health, "answer gRPC health checks")
+    number(
+        "--tensorflow_intra_op_parallelism",
+        _integer(0),
+        0,
+        "the threads that share one operation; 0 is one for each core, or 1 below four cores",
+    )
+    number(
+        "--tensorflow_inter_op_parallelism",
+        _integer(0),
+        0,
+        "how many operations run at once; 0 is one for each core",
+    )
     for name in _UNSUPPORTED_STOCK_FLAGS.split():
         group.add_argument(f"--{name}", action=_Refuse, nargs="?", help=argparse.SUPPRESS)
 
@@ -182,8 +194,11 @@ def _config(arguments: argparse.Namespace) -> ServerConfig:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    for kind in ("intra", "inter"):
+        if threads := getattr(arguments, f"tensorflow_{kind}_op_parallelism"):
+            os.environ[f"TF_NUM_{kind.upper()}OP_THREADS"] = str(threads)
     config = _config(arguments)
-    load_tensorflow()
+    load_tensorflow(for_keras=False)
     from keras_attention.serving._server import serve
 
     gc.freeze()  # so that the collection after a swap passes over TensorFlow's own objects

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file", nargs="?", default="-", metavar="FILE", help="the text (default: standard input)"
     )
     _models.add_beam(parser)
+    _models.add_shortlist(parser)
     parser.add_argument(
         "--n-best",
         type=_models.at_least_one,
@@ -60,7 +61,11 @@ def run(arguments: argparse.Namespace) -> None:
     with (
         ReadAhead(lines, _MOST_LINES, _MOST_CHARACTERS[signature]) as chunks,
         _models.open_model(
-            arguments.model, arguments.beam, arguments.n_best, arguments.max_length
+            arguments.model,
+            arguments.beam,
+            arguments.n_best,
+            arguments.max_length,
+            arguments.shortlist,
         ) as model,
     ):
         if arguments.file == "-" and sys.stdin.isatty():

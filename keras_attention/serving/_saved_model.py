@@ -1,13 +1,15 @@
 """One SavedModel, loaded and run in a session as TF Serving does it."""
 
+import functools
+import importlib.util
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_text  # noqa: F401 (registers the text ops, which the stock server has too)
 from grpc import StatusCode
 
 from keras_attention.errors import InputError
@@ -24,6 +26,7 @@ class SavedModel:
     """
 
     def __init__(self, version_dir: str | os.PathLike[str]) -> None:
+        _register_text_ops()
         config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
         config.gpu_options.allow_growth = True
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
@@ -98,6 +101,15 @@ class SavedModel:
     def close(self) -> None:
         """Free the model, and cancel any run that is under way."""
         self._session.close()
+
+
+@functools.cache
+def _register_text_ops() -> None:
+    """The stock server has them too. Importing `tensorflow_text` would import Keras."""
+    package = importlib.util.find_spec("tensorflow_text")
+    assert package and package.origin
+    for library in sorted(Path(package.origin).parent.glob("python/*/_*.so")):
+        tf.load_op_library(str(library))
 
 
 def with_defaults(signature: Any, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,10 +1,13 @@
 """Grouping texts so that little of a batch is padding."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-_MOST_ROWS = 64
+_MOST_ROWS = 32
 _MOST_CHARACTERS = 16_000  # of the padded batch, so that long texts come in small ones
+_AT_ONCE = min(os.cpu_count() or 1, 4)  # most of a search's operations use only one core
 
 Texts = Mapping[str, Sequence[str]]
 """The inputs of a signature, by name."""
@@ -29,11 +32,18 @@ def rows_in_order(predict: Callable[[Texts], Mapping[str, Any]], inputs: Texts) 
     """One row for each text, in order, from batches of similar length."""
     joined = list(map("".join, zip(*inputs.values(), strict=True)))
     rows: list[Row] = [{} for _ in joined]
-    for batch in batches_by_length(joined):
+
+    def answer(batch: list[int]) -> None:
         outputs = predict({name: [texts[at] for at in batch] for name, texts in inputs.items()})
         for name, values in outputs.items():
             for at, value in zip(batch, values, strict=True):
                 rows[at][name] = value
+
+    batches = batches_by_length(joined)
+    if first := next(batches, None):
+        answer(first)  # alone, because a first call compiles
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        list(pool.map(answer, reversed(list(batches))))  # the short ones fill the gaps at the end
     return rows
 
 

@@ -113,6 +113,20 @@ def test_the_beam_of_an_export_is_fixed(tmp_path, exported, address):
     file = write_dates(tmp_path / "dates", 2)[0]
     for model in (exported, f"grpc://{address}/dates"):
         assert "search is fixed" in refusal("translate", model, file, "--beam", 2)
+        assert "--no-shortlist cannot" in refusal("translate", model, file, "--no-shortlist")
+
+
+def test_few_pieces_get_no_shortlist(tmp_path, trained_run):
+    assert "no shortlist" in refusal("export", trained_run, tmp_path / "export", "--shortlist")
+
+
+def test_an_export_runs_without_keras(exported, expected):
+    script = (
+        "import sys; from keras_attention.cli import main; main(sys.argv[1:]);"
+        "print(*sorted({'keras', 'jax', 'scipy'} & set(sys.modules)))"
+    )
+    command = [sys.executable, "-c", script, "translate", exported]
+    assert subprocess.check_output(command, input=TEXTS[0], text=True) == f"{expected[0]}\n\n"
 
 
 def test_help_imports_no_framework():
