@@ -16,6 +16,7 @@ from keras_attention.text import _vocabulary
 from keras_attention.text._corpus import Pair
 from keras_attention.text._tokenizer import Tokenizer
 from keras_attention.training._damping import DAMPING, damped_weights
+from keras_attention.training._processor import fastest_precision
 from keras_attention.training._settings import Settings, flag
 from keras_attention.translation import Translator
 
@@ -63,12 +64,15 @@ def _model_options(settings: Settings) -> dict[str, Any]:
 
 def training_copy(model: Seq2Seq, settings: Settings) -> Seq2Seq:
     """`model` in the precision of training, with dropout seeds that follow from the run's seed."""
+    precision = fastest_precision(model) if settings.precision == "auto" else settings.precision
 
     def with_precision(config: Any) -> Any:
         if not isinstance(config, dict):
             return config
         if config.get("class_name") == "DTypePolicy":
-            return settings.precision
+            return precision
+        if config.get("class_name") == "Embedding":  # it would convert its whole table for each use
+            return config
         return {key: with_precision(value) for key, value in config.items()}
 
     keras.utils.set_random_seed(settings.seed)

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_attention import _ids
+from keras_attention._tensors import Tensor
 from keras_attention.errors import InputError
 from keras_attention.text import _vocabulary
 from keras_attention.text._corpus import Pair
@@ -55,6 +56,12 @@ class Examples:
             counts += np.bincount(self._read(start, len(lengths))[is_label], minlength=vocab_size)
         return counts
 
+    def shuffled(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each pair's source and labels, in a random order that is always the same."""
+        for row in np.random.default_rng(0).permutation(len(self)):
+            ids, source = self._read(row), self._lengths[row, 0]
+            yield ids[:source], ids[source:]
+
     def plan(self, batch_tokens: int, seed: int, epoch: int) -> list[np.ndarray]:
         """One epoch's batches, as row numbers. Every epoch has equally many."""
         generator = np.random.default_rng([seed, epoch])
@@ -64,14 +71,20 @@ class Examples:
         while start < len(order):
             reach = widths[start : start + batch_tokens // widths[start]]
             fitting = np.count_nonzero(reach * np.arange(1, len(reach) + 1) <= batch_tokens)
-            batches.append(order[start : start + max(int(fitting), 1)])
+            # Equal halves are of one shape, and each new shape costs time and memory to compile.
+            batches.append(order[start : start + max(int(fitting) // 2 * 2, 1)])
             start += len(batches[-1])
         return [batches[at] for at in generator.permutation(len(batches))]
 
     def dataset(self, plan: list[np.ndarray]) -> tf.data.Dataset:
-        return tf.data.Dataset.from_generator(
-            lambda: map(self._batch, plan), output_signature=BATCH_SPEC
-        ).prefetch(2)
+        def read(number: Tensor) -> tuple[Tensor, ...]:
+            ids = tf.numpy_function(lambda at: self._batch(plan[at]), [number], [tf.int32] * 2)
+            return tuple(tf.ensure_shape(x, [None, None]) for x in ids)
+
+        options = tf.data.Options()
+        options.autotune.enabled = False  # an epoch's end can wait half a minute for its thread
+        # Not `from_generator`, which tells the C library to hand back all freed memory at once.
+        return tf.data.Dataset.range(len(plan)).map(read).prefetch(2).with_options(options)
 
     def _batch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sources, labels = (

@@ -1,6 +1,7 @@
 """Cross-entropy with label smoothing, summed over the real tokens of a batch."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -33,62 +34,73 @@ def possible_pieces(model: Seq2Seq) -> np.ndarray:
 
 def batch_loss(
     model: Seq2Seq,
-    sources: Tensor,
-    labels: Tensor,
+    batches: Sequence[tuple[Tensor, Tensor]],
     pieces: np.ndarray,
     smoothing: float,
     training: bool,
 ) -> tuple[Tensor, Tensor]:
     """A number that has the gradient of the loss, and the plain negative log-likelihood.
 
-    The softmax is over `pieces` alone: ascending ids, which must include every label.
+    Both are summed over `batches` of sources and labels, which can run side by side. The softmax
+    is over `pieces` alone: ascending ids, which must include every label.
     """
-    steps, previous = tf.where(tf.not_equal(labels, _ids.PADDING)), _previous_ids(labels)
-    labels = tf.searchsorted(pieces, tf.gather_nd(labels, steps))
-    if training and needs_reward(model.decoder.attention):  # the reward comes from the logits
-        logits = tf.gather_nd(model([sources, previous], training=True), steps)
-        logs = tf.nn.log_softmax(tf.gather(logits, pieces, axis=1))
-        surprise = -tf.reduce_sum(tf.gather(logs, labels, batch_dims=1))
-        loss = (1 - smoothing) * surprise - smoothing * tf.reduce_sum(tf.reduce_mean(logs, axis=1))
-        return loss + tf.add_n(model.losses) * tf.cast(tf.size(labels), tf.float32), surprise
-    states = tf.gather_nd(model._decode(sources, previous, training), steps)
-    table, bias = (tf.gather(x, pieces) for x in (model.projection.table(), model.projection.bias))
-    surprise = _projected_loss(states, table, bias, labels, smoothing)
-    return surprise, surprise
+    # With the bias as a last column, the logits need no pass of their own for it or its gradient.
+    parts = (model.projection.table(), tf.expand_dims(model.projection.bias, 1))
+    dtype = model.decoder.compute_dtype
+    table = tf.concat([tf.cast(tf.gather(x, pieces), dtype) for x in parts], axis=1)
+
+    def losses(sources: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        steps, previous = tf.where(tf.not_equal(labels, _ids.PADDING)), _previous_ids(labels)
+        labels = tf.searchsorted(pieces, tf.gather_nd(labels, steps))
+        if training and needs_reward(model.decoder.attention):  # the reward comes from the logits
+            logits = tf.gather_nd(model([sources, previous], training=True), steps)
+            loss, surprise = _plain_loss(tf.gather(logits, pieces, axis=1), labels, smoothing)
+            return loss + tf.add_n(model.losses) * tf.cast(tf.size(labels), tf.float32), surprise
+        states = tf.gather_nd(model._decode(sources, previous, training), steps)
+        states = tf.concat([states, tf.ones_like(states[:, :1])], axis=1)
+        surprise = _projected_loss(states, table, labels, smoothing)
+        return surprise, surprise
+
+    loss, surprise = map(tf.add_n, zip(*itertools.starmap(losses, batches), strict=True))
+    return loss, surprise
 
 
-def _projected_loss(
-    states: Tensor, table: Tensor, bias: Tensor, labels: Tensor, smoothing: float
-) -> Tensor:
-    """The negative log-likelihood of `states @ tableᵀ + bias`, with the smoothed loss's gradient.
+def _plain_loss(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    logs = tf.nn.log_softmax(logits)
+    surprise = -tf.reduce_sum(tf.gather(logs, labels, batch_dims=1))
+    return (1 - smoothing) * surprise - smoothing * tf.reduce_sum(tf.reduce_mean(logs, 1)), surprise
+
+
+def _projected_loss(states: Tensor, table: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+    """The negative log-likelihood of `states @ tableᵀ`, with the smoothed loss's gradient.
 
     The gradient of the logits is `softmax - (1 - smoothing) one_hot - smoothing / pieces`. Its last
     term is applied after the products, where the tensors are far smaller than the logits.
     """
     places = tf.stack([tf.range(tf.size(labels)), labels], axis=1)
     spread = smoothing / table.shape[0]
+    # In float16, the probabilities of rare pieces would round to 0.
+    wide = tf.float32 if states.dtype == tf.float16 else states.dtype
+
+    def spread_sum(rows: Tensor) -> Tensor:
+        return tf.matmul(tf.ones_like(rows[None, :, 0]), rows) * spread
 
     @tf.custom_gradient
-    def loss(states: Tensor, table: Tensor, bias: Tensor) -> tuple[Tensor, Callable]:
-        narrow_table = tf.cast(table, states.dtype)
-        logits = tf.cast(tf.matmul(states, narrow_table, transpose_b=True), tf.float32)
-        probabilities = tf.nn.softmax(tf.nn.bias_add(logits, bias))
-        right = tf.gather_nd(probabilities, places)
+    def loss(states: Tensor, table: Tensor) -> tuple[Tensor, Callable]:
+        probabilities = tf.nn.softmax(tf.cast(tf.matmul(states, table, transpose_b=True), wide))
+        right = tf.cast(tf.gather_nd(probabilities, places), tf.float32)
 
-        def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
+        def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
             # Depending on `right` lets the update reuse the memory of the probabilities.
-            errors = tf.tensor_scatter_nd_update(probabilities, places, right - (1 - smoothing))
-            narrow = tf.cast(errors, states.dtype)
-            scaled = tf.cast(states, tf.float32) * upstream
-            of_states = tf.cast(tf.matmul(narrow, narrow_table), tf.float32)
-            of_table = tf.matmul(narrow, tf.cast(scaled, states.dtype), transpose_a=True)
-            of_bias = tf.matmul(tf.ones_like(right)[None], errors)[0]
+            corrected = tf.cast(right - (1 - smoothing), wide)
+            errors = tf.tensor_scatter_nd_update(probabilities, places, corrected)
+            errors, upstream = tf.cast(errors, states.dtype), tf.cast(upstream, states.dtype)
+            scaled = states * upstream
             return (
-                tf.cast((of_states - spread * tf.reduce_sum(table, 0)) * upstream, states.dtype),
-                tf.cast(of_table, tf.float32) - spread * tf.reduce_sum(scaled, 0),
-                (of_bias - spread * tf.cast(tf.size(right), tf.float32)) * upstream,
+                (tf.matmul(errors, table) - spread_sum(table)) * upstream,
+                tf.matmul(errors, scaled, transpose_a=True) - spread_sum(scaled),
             )
 
         return -tf.reduce_sum(tf.math.log(right + _SMALLEST_PROBABILITY)), gradient
 
-    return loss(states, table, bias)
+    return loss(states, table)

@@ -111,9 +111,9 @@ class Settings:
     max_length: int = _setting("learning", 256, int, "skip pairs with more tokens on a side")
     precision: str = _setting(
         "learning",
-        "float32",
-        ("float32", "mixed_bfloat16", "mixed_float16"),
-        "the arithmetic of training; the saved model is float32",
+        "auto",
+        ("auto", "float32", "mixed_bfloat16", "mixed_float16"),
+        "the arithmetic of training; auto is bfloat16 on a CPU that has it, and otherwise float32",
     )
     valid_every: int = _setting("learning", 2000, int, "most updates between two validations")
     average: int = _setting(

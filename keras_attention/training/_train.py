@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_attention.errors import InputError, KerasAttentionError
+from keras_attention.training import _processor
 from keras_attention.training._assembly import initial_translator, training_copy
 from keras_attention.training._cluster import Cluster
 from keras_attention.training._examples import Examples
@@ -23,6 +24,7 @@ from keras_attention.training._position import Position
 from keras_attention.training._reporting import Reporter, describe
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings
+from keras_attention.training._shortlisting import add_shortlist
 from keras_attention.training._texts import Texts
 from keras_attention.training._updater import Updater
 from keras_attention.training._validation import Validator
@@ -42,6 +44,7 @@ def train(texts: Texts, given: dict[str, Any], out: Path, began: float) -> None:
         out: The run directory.
         began: `time.monotonic()` when the command started, from which `minutes` counts.
     """
+    _processor.prepare()
     cluster, run = Cluster.detect(), RunDirectory(out)
     with contextlib.ExitStack() as stack:
 
@@ -97,6 +100,7 @@ def _continue(
         if not run.begun:
             run.begin(given, texts.fingerprint)
         if not run.initial_model.exists():
+            add_shortlist(translator, examples, fine_tuning=bool(settings.init_from))
             translator.save(run.initial_model)
         return run.checkpoint.read_bytes() if run.checkpoint.exists() else b""
 
@@ -113,8 +117,8 @@ def _continue(
         allowed = json.loads(cluster.from_chief(lambda: _seconds_allowed(settings, began)))
         position = Position(math.ceil(batches / settings.accumulate), allowed)
     _log.info(
-        f"training {model.name} ({model.count_params():,} weights) on {len(examples):,} pairs, "
-        f"{position.updates_per_epoch:,} updates an epoch"
+        f"training {model.name} ({model.count_params():,} weights, {model.decoder.compute_dtype}) "
+        f"on {len(examples):,} pairs, {position.updates_per_epoch:,} updates an epoch"
     )
 
     reporter = validator = None
@@ -127,7 +131,7 @@ def _continue(
     def finish() -> bytes:
         assert validator and reporter and position.best
         validator.try_average(position)
-        run.finish(position.best)
+        run.finish(position.best | validator.try_shortlist())
         reporter.say(f"finished: {run.model} has validation {describe(position.best)}")
         return b""
 

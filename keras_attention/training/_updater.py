@@ -13,6 +13,7 @@ from keras_attention.models import Seq2Seq
 from keras_attention.training._damping import DAMPING, damped_weights
 from keras_attention.training._examples import BATCH_SPEC
 from keras_attention.training._loss import batch_loss, possible_pieces
+from keras_attention.training._processor import lanes_for
 from keras_attention.training._settings import Settings
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.98, 1e-8
@@ -45,6 +46,7 @@ class Updater:
                 for weight in self._weights
             ]
         self._pieces = possible_pieces(model)
+        self._lanes = lanes_for(model)
         self._applied = 0
         # Gradients underflow in float16 unless the loss is scaled up (Micikevicius et al. 2018).
         self._scales_loss = settings.precision == "mixed_float16"
@@ -78,10 +80,16 @@ class Updater:
 
     def _device_gradients(self, sources: Tensor, labels: Tensor, factor: Tensor) -> list[Tensor]:
         """The gradients of this device's rows, and last their negative log-likelihood."""
-        sources, labels = _own_rows(sources), _own_rows(labels)
+        context = tf.distribute.get_replica_context()
+        count = context.num_replicas_in_sync * self._lanes
+        first = context.replica_id_in_sync_group * self._lanes
+        lanes = [
+            (_share(sources, first + lane, count), _share(labels, first + lane, count))
+            for lane in range(self._lanes)
+        ]
         with tf.GradientTape() as tape:
             options = (self._pieces, self._settings.label_smoothing)
-            loss, surprise = batch_loss(self._model, sources, labels, *options, training=True)
+            loss, surprise = batch_loss(self._model, lanes, *options, training=True)
             loss *= factor
         gradients = tape.gradient(loss, self._weights, unconnected_gradients="zero")
         return [
@@ -143,11 +151,9 @@ def _add(first: list[Tensor], second: list[Tensor]) -> list[Tensor]:
     return list(map(tf.add, first, second))
 
 
-def _own_rows(ids: Tensor) -> Tensor:
-    context = tf.distribute.get_replica_context()
-    devices = context.num_replicas_in_sync
-    if devices == 1:
+def _share(ids: Tensor, number: Tensor, count: int) -> Tensor:
+    """One of `count` shares of the rows."""
+    if count == 1:
         return ids
-    # A row of padding adds nothing, and keeps a device from getting an empty batch.
-    ids = tf.pad(ids, [[0, tf.maximum(devices - tf.shape(ids)[0], 0)], [0, 0]])
-    return ids[context.replica_id_in_sync_group :: devices]
+    # A row of padding adds nothing, and keeps a share from being empty.
+    return tf.pad(ids, [[0, tf.maximum(count - tf.shape(ids)[0], 0)], [0, 0]])[number::count]

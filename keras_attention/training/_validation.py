@@ -19,6 +19,7 @@ from keras_attention.training._position import Position
 from keras_attention.training._reporting import Reporter
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings
+from keras_attention.training._shortlisting import choose_level
 from keras_attention.translation import Translator
 
 _BATCH_TOKENS = 2048
@@ -45,7 +46,7 @@ class Validator:
         every_piece = np.arange(translator.model.projection.vocab_size, dtype=np.int32)
 
         def surprise(sources: Tensor, labels: Tensor) -> Tensor:
-            return batch_loss(translator.model, sources, labels, every_piece, 0, training=False)[1]
+            return batch_loss(translator.model, [(sources, labels)], every_piece, 0, False)[1]
 
         self._surprise = tf.function(surprise, BATCH_SPEC, autograph=False)
 
@@ -78,6 +79,15 @@ class Validator:
         )
         figures = self._measure([total / count for total in sums], position)
         self._reporter.averaged(count, figures, self._keep_if_best(figures, position))
+
+    def try_shortlist(self) -> dict[str, float]:
+        """Save the best model again, with its shortlist on if that does no harm."""
+        if self._translator.shortlist is None:
+            return {}
+        self._translator.set_weights(Translator.load(self._run.model).get_weights())
+        figures = choose_level(self._translator, self._pairs, self._reporter.say)
+        self._translator.save(self._run.model)
+        return figures
 
     def _measure(self, weights: list[np.ndarray], position: Position) -> dict[str, float]:
         self._translator.model.set_weights(weights)

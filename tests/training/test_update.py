@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 from keras_attention import windows
+from keras_attention.training import _processor
 from keras_attention.training._assembly import training_copy
 from keras_attention.training._loss import batch_loss, possible_pieces, starting_bias
 from keras_attention.training._position import Position
@@ -40,10 +41,11 @@ def updater_of(model, **settings):
 def test_the_loss_has_the_gradient_of_smoothed_cross_entropy(tied, padding):
     model = tiny.model(tie_embeddings=tied)
     batch = [tf.pad(ids, [[0, padding], [0, padding]]) for ids in (SOURCES, LABELS)]
+    halves = [[ids[first::2] for ids in batch] for first in (0, 1)]
     np.testing.assert_allclose(
-        batch_loss(model, *batch, EVERY_PIECE, 0.2, True)[1], plain_loss(model, 0), 1e-5
+        batch_loss(model, halves, EVERY_PIECE, 0.2, True)[1], plain_loss(model, 0), 1e-5
     )
-    fused = gradients_of(lambda: 3 * batch_loss(model, *batch, EVERY_PIECE, 0.2, True)[0], model)
+    fused = gradients_of(lambda: 3 * batch_loss(model, halves, EVERY_PIECE, 0.2, True)[0], model)
     plain = gradients_of(lambda: 3 * plain_loss(model, 0.2), model)
     for ours, theirs in zip(fused, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
@@ -56,7 +58,7 @@ def test_skipping_the_pieces_that_no_target_holds_changes_nothing():
     np.testing.assert_allclose(frequencies, counts / 7, atol=1e-6)
     pieces = possible_pieces(model)
     assert pieces.tolist() == [3, 4, 5, 6, 10]
-    fused = gradients_of(lambda: batch_loss(model, SOURCES, LABELS, pieces, 0, True)[0], model)
+    fused = gradients_of(lambda: batch_loss(model, [(SOURCES, LABELS)], pieces, 0, True)[0], model)
     for ours, theirs in zip(fused, gradients_of(lambda: plain_loss(model, 0), model), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
@@ -67,7 +69,8 @@ def test_skipping_the_pieces_that_no_target_holds_changes_nothing():
     np.testing.assert_equal(model.projection.bias.numpy()[pieces], trained[pieces])
 
 
-def test_accumulated_updates_equal_clipped_adam_on_the_joined_batch():
+def test_accumulated_updates_in_two_lanes_equal_clipped_adam_on_the_joined_batch(monkeypatch):
+    monkeypatch.setattr(_processor, "_LEAST_WEIGHTS", 0)
     model, reference = tiny.model(score="additive"), tiny.model(score="additive")
     updater = updater_of(model, clip_norm=0.1)
     adam = keras.optimizers.Adam(0.05, beta_2=0.98, epsilon=1e-8, global_clipnorm=0.1)
