@@ -41,6 +41,7 @@ def configuration(job):
                 "input_feeding": True,
                 "hidden_dropout": 0.3,
             },
+            "tied_embeddings": True,
             "tied_softmax": True,
             "embed_initializer": "normal",
             "embed_init_weight": 0.1,

@@ -3,7 +3,10 @@
 import os
 import platform
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 from keras_attention.cli._startup import load_tensorflow
 
@@ -19,10 +22,14 @@ def _cpu_field(name):
     return ""
 
 
+def _cores():
+    return len(os.sched_getaffinity(0))
+
+
 def processor():
     flags = [x for x in _cpu_field("flags").split() if x in ("avx2", "avx512f") or "bf16" in x]
     name = _cpu_field("model name") or platform.machine()
-    return ", ".join([name, f"{len(os.sched_getaffinity(0))} cores", *flags])
+    return ", ".join([name, f"{_cores()} cores", *flags])
 
 
 def native_dtypes():
@@ -30,13 +37,19 @@ def native_dtypes():
 
 
 def operations_a_second(dtype):
-    """In the fastest of a few products of large square matrices."""
-    load_tensorflow()
-    import tensorflow as tf
+    """On all cores, in the fastest of a few products of large square matrices."""
+    if dtype == "float32":  # without oneDNN, TensorFlow reaches half of NumPy's rate at this size
+        matrix, multiply, at_once = np.ones([SIDE, SIDE], dtype), np.matmul, 1
+    else:
+        load_tensorflow()
+        import tensorflow as tf
 
-    matrix, times = tf.cast(tf.random.normal([SIDE, SIDE]), dtype), []
-    for _ in range(PRODUCTS):
-        began = time.perf_counter()
-        tf.matmul(matrix, matrix)
-        times.append(time.perf_counter() - began)
-    return 2 * SIDE**3 / min(times)
+        # TensorFlow may have been told to give each operation one thread.
+        matrix, multiply, at_once = tf.ones([SIDE, SIDE], dtype), tf.matmul, _cores()
+    times = []
+    with ThreadPoolExecutor(at_once) as pool:
+        for _ in range(PRODUCTS):
+            began = time.perf_counter()
+            list(pool.map(multiply, [matrix] * at_once, [matrix] * at_once))
+            times.append(time.perf_counter() - began)
+    return at_once * 2 * SIDE**3 / min(times)

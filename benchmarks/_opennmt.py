@@ -32,6 +32,7 @@ def configuration(job):
         "word_vec_size": job.units,
         "global_attention": "general",
         "input_feed": 1,
+        "share_embeddings": True,
         "share_decoder_embeddings": True,
         "dropout": [0.3],
         "label_smoothing": 0.1,

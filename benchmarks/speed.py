@@ -3,8 +3,9 @@
     python benchmarks/speed.py multi30k/raw work --peers-python peers/bin/python
 
 All have a 256-unit bidirectional LSTM encoder, an input-feeding LSTM decoder with general
-attention, tied target embeddings and one SentencePiece vocabulary. Each is a process of its own,
-and they take turns on the same cores. Needs Linux. The exit status is 1 if a target is missed.
+attention, and one SentencePiece vocabulary whose embedding serves both sides and the output. Each
+is a process of its own, and they take turns on the same cores. Needs Linux. The exit status is 1 if
+a target is missed.
 
 parts:
   training  each system's own loop and batching, warm, with no validation or checkpoints
@@ -42,7 +43,8 @@ from keras_attention.cli._models import at_least_one
 from serving import load_test
 
 PARTS = ("training", "file", "single", "memory")
-FLOAT32 = "ours, --precision float32"
+EXACT = "ours, float32, whole softmax"
+EXACT_FLAGS = ("--precision", "float32", "--softmax-share", "1")
 TRAINING_GAINS = {"opennmt": 2.5, "joeynmt": 2}
 DECODING_GAINS = {"file": 3, "single": 4}
 SHARE_OF_LIMIT = 0.5
@@ -81,7 +83,7 @@ def time_training(arguments, data, systems, targets):
 
     starts = {name: starter(name) for name in PEERS if name in arguments.systems}
     if OURS in arguments.systems:
-        starts = {OURS: starter(OURS), FLOAT32: starter(OURS, "--precision", "float32"), **starts}
+        starts = {OURS: starter(OURS), EXACT: starter(OURS, *EXACT_FLAGS), **starts}
     with warm(starts) as workers:
         turns = {name: partial(x.ask, seconds=arguments.seconds) for name, x in workers.items()}
         turns |= {dtype: partial(_machine.operations_a_second, dtype) for dtype in dtypes}
@@ -118,7 +120,7 @@ def time_training(arguments, data, systems, targets):
     others[f"limit, float32, {whole:,} pieces"] = (limits["float32", whole], SHARE_OF_LIMIT)
     for other, (rate, gain) in others.items() if OURS in rates else ():
         targets.add_ratio(f"training: ours / {other}", rates[OURS], rate, "at least", gain)
-        targets.add_ratio(f"training: {FLOAT32} / {other}", rates[FLOAT32], rate)
+        targets.add_ratio(f"training: {EXACT} / {other}", rates[EXACT], rate)
 
 
 def time_decoding(part, arguments, data, systems, targets):

@@ -5,7 +5,7 @@ from typing import Any
 from keras import ops
 
 from keras_attention import _checks, _loops
-from keras_attention._tensors import Nest, Packing, Shape, Tensor, serializable
+from keras_attention._tensors import Nest, Packing, Shape, Tensor, serializable, zero_padding
 from keras_attention.errors import InputError
 from keras_attention.layers._recurrence import Recurrence, Recurrent
 
@@ -24,6 +24,8 @@ class RecurrentEncoder(Recurrent):
         bidirectional: Also read from the last step to the first.
         dropout: The share of each layer's inputs that is dropped in training.
         seed: Makes the dropout repeatable.
+        residual: Add each layer's input to its output (Wu et al. 2016, section 3.1), so that
+            attention can read the words themselves. The inputs must then be `units` wide.
 
     Call arguments:
         inputs: `(batch, source, width)`.
@@ -41,11 +43,12 @@ class RecurrentEncoder(Recurrent):
         bidirectional: bool = True,
         dropout: float = 0.0,
         seed: int | None = None,
+        residual: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(units, rnn, num_layers, dropout, seed, **kwargs)
         self.supports_masking = True
-        self.bidirectional = bool(bidirectional)
+        self.bidirectional, self.residual = bool(bidirectional), bool(residual)
         if self.bidirectional and self.units % 2:
             raise InputError(
                 f"`units` must be even, as each direction has half of them. Received: {units}"
@@ -53,6 +56,10 @@ class RecurrentEncoder(Recurrent):
 
     def build(self, input_shape: Shape) -> None:
         width = _checks.width_of("inputs", input_shape, "batch, source, width")
+        if self.residual and width != self.units:
+            raise InputError(
+                f"`residual` needs inputs as wide as `units`, {self.units}. Received: {width}"
+            )
         units = self.units // 2 if self.bidirectional else self.units
         self.forwards = self._stack("forward", width, units)
         self.backwards = self._stack("backward", width, units) if self.bidirectional else []
@@ -63,7 +70,10 @@ class RecurrentEncoder(Recurrent):
             directions = [(forward, Packing(mask))]
             if self.bidirectional:
                 directions.append((self.backwards[depth], Packing(mask, reverse=True)))
-            inputs = self._read(self._drop(inputs, training), directions, training)
+            kept = self._drop(inputs, training)
+            inputs = self._read(kept, directions, training)
+            if self.residual:
+                inputs += kept if mask is None else zero_padding(kept, ops.cast(mask, "bool"))
         return inputs
 
     def _read(
@@ -89,4 +99,8 @@ class RecurrentEncoder(Recurrent):
         return (*input_shape[:-1], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "bidirectional": self.bidirectional}
+        return {
+            **super().get_config(),
+            "bidirectional": self.bidirectional,
+            "residual": self.residual,
+        }

@@ -27,7 +27,7 @@ def embeddings(
 
     target = embedding("target", "embedding" if share else "target_embedding")
     source = target if share else embedding("source", "source_embedding")
-    return {"source_embedding": source, "target_embedding": target, "scale_embeddings": True}
+    return {"source_embedding": source, "target_embedding": target}
 
 
 def resolve_window(window: str | windows.Window, radius: int | None) -> str | windows.Window:

@@ -20,6 +20,7 @@ def luong(
     rnn: str = "lstm",
     num_layers: int = 1,
     bidirectional: bool = True,
+    residual: bool = False,
     dropout: float = 0.3,
     embedding_dim: int | None = None,
     tie_embeddings: bool = False,
@@ -36,6 +37,8 @@ def luong(
         input_feeding: As for `layers.LuongCell`.
         rnn, num_layers, dropout: For both the encoder and the decoder.
         bidirectional: Whether the encoder reads both ways. The paper's reads one way.
+        residual: As for `layers.RecurrentEncoder`. The embeddings are then not scaled up, as they
+            would drown the states.
         embedding_dim: Defaults to `units`.
         tie_embeddings: Use the target embedding as the output matrix.
         share_embeddings: Use one embedding for both sides, which needs a joint vocabulary.
@@ -44,7 +47,7 @@ def luong(
     attention = _parts.attention(score, window, radius, num_heads)
     cell = LuongCell(units, attention, input_feeding, rnn, num_layers, dropout, name="cell")
     sizes = (source_vocab_size, target_vocab_size, embedding_dim)
-    return _assemble(cell, bidirectional, *sizes, tie_embeddings, share_embeddings, name)
+    return _assemble(cell, bidirectional, residual, *sizes, tie_embeddings, share_embeddings, name)
 
 
 def bahdanau(
@@ -59,6 +62,7 @@ def bahdanau(
     rnn: str = "gru",
     num_layers: int = 1,
     bidirectional: bool = True,
+    residual: bool = False,
     dropout: float = 0.3,
     embedding_dim: int | None = None,
     tie_embeddings: bool = False,
@@ -69,7 +73,7 @@ def bahdanau(
     attention = _parts.attention(score, window, radius, num_heads)
     cell = BahdanauCell(units, attention, rnn, num_layers, dropout, name="cell")
     sizes = (source_vocab_size, target_vocab_size, embedding_dim)
-    return _assemble(cell, bidirectional, *sizes, tie_embeddings, share_embeddings, name)
+    return _assemble(cell, bidirectional, residual, *sizes, tie_embeddings, share_embeddings, name)
 
 
 def cho(
@@ -80,6 +84,7 @@ def cho(
     rnn: str = "gru",
     num_layers: int = 1,
     bidirectional: bool = True,
+    residual: bool = False,
     dropout: float = 0.3,
     embedding_dim: int | None = None,
     tie_embeddings: bool = False,
@@ -89,12 +94,13 @@ def cho(
     """The translator without attention of Cho et al. 2014, on a `layers.ChoCell`. See `luong`."""
     cell = ChoCell(units, rnn, num_layers, dropout, name="cell")
     sizes = (source_vocab_size, target_vocab_size, embedding_dim)
-    return _assemble(cell, bidirectional, *sizes, tie_embeddings, share_embeddings, name)
+    return _assemble(cell, bidirectional, residual, *sizes, tie_embeddings, share_embeddings, name)
 
 
 def _assemble(
     cell: Cell,
     bidirectional: bool,
+    residual: bool,
     source_vocab_size: int,
     target_vocab_size: int,
     embedding_dim: int | None,
@@ -103,12 +109,12 @@ def _assemble(
     name: str,
 ) -> Seq2Seq:
     width = cell.units if embedding_dim is None else embedding_dim
+    stack = (cell.units, cell.rnn, cell.num_layers, bidirectional, cell.dropout)
     return Seq2Seq(
-        encoder=RecurrentEncoder(
-            cell.units, cell.rnn, cell.num_layers, bidirectional, cell.dropout, name="encoder"
-        ),
+        encoder=RecurrentEncoder(*stack, residual=residual, name="encoder"),
         decoder=Decoder(cell, name="decoder"),
         **_parts.embeddings(source_vocab_size, target_vocab_size, width, share_embeddings),
         tie_embeddings=tie_embeddings,
+        scale_embeddings=not residual,
         name=name,
     )

@@ -52,5 +52,6 @@ def transformer(
         decoder=TransformerDecoder(*sizes, attention, dropout, name="decoder"),
         **_parts.embeddings(source_vocab_size, target_vocab_size, units, share_embeddings),
         tie_embeddings=tie_embeddings,
+        scale_embeddings=True,
         name=name,
     )

@@ -15,15 +15,17 @@ from keras_attention.models import Seq2Seq, bahdanau, cho, luong, transformer
 from keras_attention.text import _vocabulary
 from keras_attention.text._corpus import Pair
 from keras_attention.text._tokenizer import Tokenizer
-from keras_attention.training._damping import DAMPING, damped_weights
 from keras_attention.training._processor import fastest_precision
 from keras_attention.training._settings import Settings, flag
+from keras_attention.training._weight_scales import weight_scales
 from keras_attention.translation import Translator
 
 _log = logging.getLogger(__name__)
 
 _MODELS = {function.__name__: function for function in (luong, bahdanau, cho, transformer)}
 _NOT_ARGUMENTS = ("model", "estimator", "vocab_size", "vocab_type")
+_RECIPE = {"share_embeddings": True, "residual": True, "dropout": 0.2}
+"""Where `train` departs from the defaults of the models, which are the papers'."""
 
 
 def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
@@ -37,8 +39,8 @@ def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
         _log.info(f"the corpus fills {size:,} of the {settings.vocab_size:,} vocabulary pieces")
     keras.utils.set_random_seed(settings.seed)
     model = _MODELS[settings.model](size, size, tie_embeddings=True, **options)
-    for weight in damped_weights(model):
-        weight.assign(weight * DAMPING)
+    for weight, scale in zip(model.trainable_weights, weight_scales(model), strict=True):
+        weight.assign(weight * scale)
     return Translator(model, Tokenizer(vocabulary, name="tokenizer"))
 
 
@@ -59,7 +61,7 @@ def _model_options(settings: Settings) -> dict[str, Any]:
         if settings.window != "hard":
             raise InputError("--estimator goes with --window hard.")
         options["window"] = windows.Hard(settings.estimator, name="window")
-    return options
+    return {name: value for name, value in _RECIPE.items() if name in accepted} | options
 
 
 def training_copy(model: Seq2Seq, settings: Settings) -> Seq2Seq:

@@ -35,55 +35,58 @@ def possible_pieces(model: Seq2Seq) -> np.ndarray:
 def batch_loss(
     model: Seq2Seq,
     batches: Sequence[tuple[Tensor, Tensor]],
-    pieces: np.ndarray,
+    pieces: Tensor,
     smoothing: float,
     training: bool,
+    weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """A number that has the gradient of the loss, and the plain negative log-likelihood.
 
     Both are summed over `batches` of sources and labels, which can run side by side. The softmax
-    is over `pieces` alone: ascending ids, which must include every label.
+    is over `pieces` alone: ascending ids, which must include every label. With `weights`, each
+    counts as so many pieces.
     """
+    weights = tf.ones_like(pieces, tf.float32) if weights is None else weights
+    spread = smoothing * weights / tf.reduce_sum(weights)
     # With the bias as a last column, the logits need no pass of their own for it or its gradient.
-    parts = (model.projection.table(), tf.expand_dims(model.projection.bias, 1))
-    dtype = model.decoder.compute_dtype
-    table = tf.concat([tf.cast(tf.gather(x, pieces), dtype) for x in parts], axis=1)
+    bias = tf.gather(model.projection.bias, pieces) + tf.math.log(weights)
+    parts = (tf.gather(model.projection.table(), pieces), tf.expand_dims(bias, 1))
+    table = tf.concat([tf.cast(x, model.decoder.compute_dtype) for x in parts], axis=1)
 
     def losses(sources: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         steps, previous = tf.where(tf.not_equal(labels, _ids.PADDING)), _previous_ids(labels)
         labels = tf.searchsorted(pieces, tf.gather_nd(labels, steps))
         if training and needs_reward(model.decoder.attention):  # the reward comes from the logits
             logits = tf.gather_nd(model([sources, previous], training=True), steps)
-            loss, surprise = _plain_loss(tf.gather(logits, pieces, axis=1), labels, smoothing)
+            logits = tf.gather(logits, pieces, axis=1) + tf.math.log(weights)
+            loss, surprise = _plain_loss(logits, labels, spread)
             return loss + tf.add_n(model.losses) * tf.cast(tf.size(labels), tf.float32), surprise
         states = tf.gather_nd(model._decode(sources, previous, training), steps)
         states = tf.concat([states, tf.ones_like(states[:, :1])], axis=1)
-        surprise = _projected_loss(states, table, labels, smoothing)
+        surprise = _projected_loss(states, table, labels, spread)
         return surprise, surprise
 
     loss, surprise = map(tf.add_n, zip(*itertools.starmap(losses, batches), strict=True))
     return loss, surprise
 
 
-def _plain_loss(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+def _plain_loss(logits: Tensor, labels: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
     logs = tf.nn.log_softmax(logits)
     surprise = -tf.reduce_sum(tf.gather(logs, labels, batch_dims=1))
-    return (1 - smoothing) * surprise - smoothing * tf.reduce_sum(tf.reduce_mean(logs, 1)), surprise
+    return (1 - tf.reduce_sum(spread)) * surprise - tf.reduce_sum(logs * spread), surprise
 
 
-def _projected_loss(states: Tensor, table: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+def _projected_loss(states: Tensor, table: Tensor, labels: Tensor, spread: Tensor) -> Tensor:
     """The negative log-likelihood of `states @ tableᵀ`, with the smoothed loss's gradient.
 
-    The gradient of the logits is `softmax - (1 - smoothing) one_hot - smoothing / pieces`. Its last
-    term is applied after the products, where the tensors are far smaller than the logits.
+    `spread` is the probability that smoothing gives to each piece. The gradient of the logits is
+    `softmax - (1 - Σ spread) one_hot - spread`. Its last term is applied after the products, where
+    the tensors are far smaller than the logits.
     """
     places = tf.stack([tf.range(tf.size(labels)), labels], axis=1)
-    spread = smoothing / table.shape[0]
+    smoothing, spread = tf.reduce_sum(spread), tf.cast(spread, states.dtype)
     # In float16, the probabilities of rare pieces would round to 0.
     wide = tf.float32 if states.dtype == tf.float16 else states.dtype
-
-    def spread_sum(rows: Tensor) -> Tensor:
-        return tf.matmul(tf.ones_like(rows[None, :, 0]), rows) * spread
 
     @tf.custom_gradient
     def loss(states: Tensor, table: Tensor) -> tuple[Tensor, Callable]:
@@ -96,9 +99,10 @@ def _projected_loss(states: Tensor, table: Tensor, labels: Tensor, smoothing: fl
             errors = tf.tensor_scatter_nd_update(probabilities, places, corrected)
             errors, upstream = tf.cast(errors, states.dtype), tf.cast(upstream, states.dtype)
             scaled = states * upstream
+            total = tf.matmul(tf.ones_like(scaled[None, :, 0]), scaled)  # summed in float32
             return (
-                (tf.matmul(errors, table) - spread_sum(table)) * upstream,
-                tf.matmul(errors, scaled, transpose_a=True) - spread_sum(scaled),
+                (tf.matmul(errors, table) - tf.matmul(spread[None], table)) * upstream,
+                tf.matmul(errors, scaled, transpose_a=True) - spread[:, None] * total,
             )
 
         return -tf.reduce_sum(tf.math.log(right + _SMALLEST_PROBABILITY)), gradient

@@ -38,9 +38,14 @@ def _seed(name: str, value: int) -> None:
         raise InputError(f"`{name}` must be below 2**32. Received: {value}")
 
 
+def _share(name: str, value: float) -> None:
+    if not 0 < value <= 1:
+        raise InputError(f"`{name}` must be above 0 and at most 1. Received: {value}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """In the group "model", None leaves the choice to the model's function."""
+    """In the group "model", None leaves the choice to the recipe, or the model's function."""
 
     model: str = _setting(
         "model", "luong", ("luong", "bahdanau", "cho", "transformer"), "the architecture"
@@ -69,12 +74,14 @@ class Settings:
     input_feeding: bool | None = _setting(
         "model", None, bool, "whether luong's decoder reads its last output (default: yes)"
     )
+    residual: bool | None = _setting(
+        "model", None, bool, "whether a recurrent encoder adds inputs to outputs (default: yes)"
+    )
+    share_embeddings: bool | None = _setting(
+        "model", None, bool, "whether both languages have one embedding (default: yes)"
+    )
     dropout: float | None = _setting(
-        "model",
-        None,
-        float,
-        "the share of units dropped (default: 0.3; transformer: 0.2)",
-        _checks.rate,
+        "model", None, float, "the share of units dropped (default: 0.2)", _checks.rate
     )
     vocab_size: int = _setting(
         "model", 8000, int, "the most pieces in the joint vocabulary", _at_least(SMALLEST_SIZE)
@@ -106,6 +113,9 @@ class Settings:
     warmup: int = _setting("learning", 200, int, "updates to reach the peak rate", _at_least(0))
     label_smoothing: float = _setting(
         "learning", 0.1, float, "probability spread over the vocabulary", _checks.rate
+    )
+    softmax_share: float = _setting(
+        "learning", 0.3, float, "the share of the vocabulary that an update scores; 1: all", _share
     )
     clip_norm: float = _setting("learning", 1.0, float, "the largest gradient", _checks.positive)
     max_length: int = _setting("learning", 256, int, "skip pairs with more tokens on a side")

@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from keras_attention._tensors import Nest, Tensor
 from keras_attention.models import Seq2Seq
-from keras_attention.training._damping import DAMPING, damped_weights
 from keras_attention.training._examples import BATCH_SPEC
 from keras_attention.training._loss import batch_loss, possible_pieces
 from keras_attention.training._processor import lanes_for
+from keras_attention.training._sampling import sample_pieces
 from keras_attention.training._settings import Settings
+from keras_attention.training._weight_scales import weight_scales
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.98, 1e-8
 _FIRST_LOSS_SCALE = 2.0**12
@@ -38,8 +39,7 @@ class Updater:
     def __init__(self, model: Seq2Seq, settings: Settings, strategy: tf.distribute.Strategy):
         self._model, self._settings, self._strategy = model, settings, strategy
         self._weights = [weight.value for weight in model.trainable_weights]
-        damped = set(map(id, damped_weights(model)))
-        self._rates = [DAMPING if id(x) in damped else 1.0 for x in model.trainable_weights]
+        self._rates = weight_scales(model)
         with strategy.scope():
             self._moments = [
                 [tf.Variable(tf.zeros(weight.shape), trainable=False) for _ in range(2)]
@@ -58,7 +58,7 @@ class Updater:
         compile_ = functools.partial(tf.function, autograph=False)
         self._gradients = compile_(
             functools.partial(on_every_device, self._device_gradients),
-            [*BATCH_SPEC, tf.TensorSpec([], tf.float32)],
+            [*BATCH_SPEC, tf.TensorSpec([], tf.float32), tf.TensorSpec([2], tf.int64)],
         )
         self._add = compile_(functools.partial(on_every_device, _add))
         self._apply = compile_(functools.partial(on_every_device, self._device_apply))
@@ -67,7 +67,8 @@ class Updater:
         """Make one update from all of `batches`. If it diverges, the weights stay as they were."""
         tokens = sum(np.count_nonzero(labels) for _, labels in batches)
         factor = tf.constant(self._loss_scale / tokens, tf.float32)
-        summed = functools.reduce(self._add, (self._gradients(*x, factor) for x in batches))
+        seed = tf.constant([self._settings.seed, self._applied], tf.int64)
+        summed = functools.reduce(self._add, (self._gradients(*x, factor, seed) for x in batches))
         numbers = tf.constant([learning_rate, self._loss_scale, self._applied + 1], tf.float32)
         results = self._strategy.experimental_local_results(self._apply(summed, numbers))
         surprise, norm = map(float, results[0].numpy())
@@ -78,7 +79,9 @@ class Updater:
         diverged = not math.isfinite(surprise) or not (math.isfinite(norm) or overflowed)
         return Outcome(surprise, int(tokens), diverged)
 
-    def _device_gradients(self, sources: Tensor, labels: Tensor, factor: Tensor) -> list[Tensor]:
+    def _device_gradients(
+        self, sources: Tensor, labels: Tensor, factor: Tensor, seed: Tensor
+    ) -> list[Tensor]:
         """The gradients of this device's rows, and last their negative log-likelihood."""
         context = tf.distribute.get_replica_context()
         count = context.num_replicas_in_sync * self._lanes
@@ -87,9 +90,12 @@ class Updater:
             (_share(sources, first + lane, count), _share(labels, first + lane, count))
             for lane in range(self._lanes)
         ]
+        model, settings = self._model, self._settings
+        bias = tf.convert_to_tensor(model.projection.bias)
+        pieces, weights = sample_pieces(self._pieces, bias, labels, settings.softmax_share, seed)
         with tf.GradientTape() as tape:
-            options = (self._pieces, self._settings.label_smoothing)
-            loss, surprise = batch_loss(self._model, lanes, *options, training=True)
+            smoothing = settings.label_smoothing
+            loss, surprise = batch_loss(model, lanes, pieces, smoothing, True, weights)
             loss *= factor
         gradients = tape.gradient(loss, self._weights, unconnected_gradients="zero")
         return [

@@ -109,10 +109,12 @@ def test_a_given_initial_state():
 
 
 @pytest.mark.parametrize("bidirectional", [False, True])
-@pytest.mark.parametrize(("rnn", "num_layers"), [("lstm", 2), ("gru", 2), ("simple", 1)])
-def test_encoder(rnn, num_layers, bidirectional):
-    layer = layers.RecurrentEncoder(4, rnn, num_layers, bidirectional)
-    inputs = with_padding(normal(*MEMORY_MASK.shape, 3), MEMORY_MASK)
+@pytest.mark.parametrize(
+    ("rnn", "num_layers", "residual"), [("lstm", 2, False), ("gru", 2, True), ("simple", 1, False)]
+)
+def test_encoder(rnn, num_layers, residual, bidirectional):
+    layer = layers.RecurrentEncoder(4, rnn, num_layers, bidirectional, residual=residual)
+    inputs = with_padding(normal(*MEMORY_MASK.shape, 4 if residual else 3), MEMORY_MASK)
     layer.build(inputs.shape)
     randomise(layer)
     expected = np.zeros((*MEMORY_MASK.shape, 4))

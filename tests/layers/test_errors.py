@@ -50,6 +50,7 @@ MISTAKES = {
         normal(2, 5, 3), mask=np.ones((2, 4), bool)
     ),
     "`units` must be even.*5": lambda: layers.RecurrentEncoder(5),
+    "`residual`.*`units`, 4.*3": lambda: layers.RecurrentEncoder(4, residual=True)(QUERY),
     "`rnn`.*'lstm'.*'LSTM'": lambda: layers.RecurrentEncoder(4, "LSTM"),
     "`num_layers`.*0": lambda: layers.ChoCell(4, num_layers=0),
     r"`inputs`.*\(None, 5\)": lambda: layers.RecurrentEncoder(4)(symbolic(None, 5)),

@@ -133,7 +133,7 @@ def encoder(layer, inputs):
         halves = [read(layer.forwards[depth], inputs)]
         if layer.bidirectional:
             halves.append(read(layer.backwards[depth], inputs[::-1])[::-1])
-        inputs = np.hstack(halves)
+        inputs = np.hstack(halves) + (inputs if layer.residual else 0)
     return inputs
 
 

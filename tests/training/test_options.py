@@ -49,6 +49,7 @@ def test_early_stopping_averaging_logs_and_fine_tuning(tmp_path, monkeypatch):
         ("--epochs 0", "--epochs"),
         ("--minutes nan", "--minutes"),
         ("--dropout 1", "--dropout"),
+        ("--softmax-share 0", "--softmax-share"),
         ("--seed -1", "--seed"),
         ("--radius 3", "--radius goes with"),
         ("--estimator reinforce", "--estimator goes with"),

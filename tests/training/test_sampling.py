@@ -1,0 +1,59 @@
+"""The sampled softmax: its pieces, and its loss against the equation."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_attention.training import _sampling
+from keras_attention.training._loss import batch_loss
+from keras_attention.training._sampling import sample_pieces
+from tests.training import tiny
+from tests.training.test_update import PREVIOUS, gradients_of
+from tests.training.tiny import LABELS, SOURCES
+
+PIECES = np.arange(3, 43, dtype=np.int32)
+BIAS = np.linspace(3, -3, 45, dtype=np.float32)
+RARE_LABELS = np.array([[40, 3], [42, 0]], np.int32)
+
+
+@pytest.fixture(autouse=True)
+def few_pieces_are_sampled_too(monkeypatch):
+    monkeypatch.setattr(_sampling, "LEAST_SAMPLED", 2)
+
+
+def test_a_sample_holds_the_labels_and_is_unbiased():
+    sample = tf.function(lambda seed: sample_pieces(PIECES, BIAS, RARE_LABELS, 0.5, seed))
+    draws, totals, taken = 2000, np.zeros(45), np.zeros(45)
+    for number in range(draws):
+        pieces, weights = (x.numpy() for x in sample(tf.constant([1, number])))
+        assert len(pieces) == 20 and (np.diff(pieces) > 0).all()
+        assert weights[np.isin(pieces, RARE_LABELS)].tolist() == [1, 1, 1]
+        totals[pieces] += weights
+        taken[pieces] += 1
+    np.testing.assert_allclose(totals / draws, np.isin(range(45), PIECES), atol=0.2)
+    assert taken[10] > 2 * taken[35]
+
+
+@pytest.mark.parametrize(("share", "labels"), [(1, RARE_LABELS), (0.1, np.tile(RARE_LABELS, 10))])
+def test_the_whole_vocabulary_is_not_weighted(share, labels):
+    pieces, weights = sample_pieces(PIECES, BIAS, labels, share, [1, 1])
+    assert pieces.numpy().tolist() == PIECES.tolist() and (weights.numpy() == 1).all()
+
+
+def test_a_piece_of_weight_n_counts_as_n_copies_of_itself():
+    model = tiny.model(tie_embeddings=True)
+    pieces, copies = np.array([3, 4, 5, 6, 8, 9, 10], np.int32), np.array([1, 1, 1, 1, 3, 2, 1])
+    columns = np.repeat(pieces, copies)
+
+    def expected():
+        logits = tf.gather(model([SOURCES, PREVIOUS])[LABELS > 0], columns, axis=1)
+        targets = 0.8 * (LABELS[LABELS > 0][:, None] == columns) + 0.2 / len(columns)
+        return tf.reduce_sum(tf.nn.softmax_cross_entropy_with_logits(targets, logits))
+
+    def sampled():
+        weights = tf.constant(copies, tf.float32)
+        return batch_loss(model, [(SOURCES, LABELS)], pieces, 0.2, True, weights)[0]
+
+    both = (gradients_of(loss, model) for loss in (sampled, expected))
+    for ours, theirs in zip(*both, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
