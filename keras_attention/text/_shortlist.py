@@ -69,7 +69,7 @@ class Shortlist(keras.Layer):
         biases = tf.where(tf.equal(pieces, _ids.PADDING), MINUS_INFINITY, tf.gather(bias, pieces))
 
         def step(ids: Tensor, state: Nest, context: Nest, index: Tensor) -> Nest:
-            context, pieces, own_tables, biases = context
+            context, pieces, own_matrices, biases = context
             sentences, size = tf.unstack(tf.shape(pieces))
             ids = tf.gather(pieces, tf.reshape(ids, [sentences, -1]), batch_dims=1)
             outputs, weights, state = problem.step(tf.reshape(ids, [-1]), state, context, index)
@@ -77,11 +77,13 @@ class Shortlist(keras.Layer):
             by_sentence = tf.reshape(outputs, [sentences, -1, outputs.shape[1]])
             products = [
                 tf.reshape(outputs @ common_matrix, [sentences, -1, len(common)]),
-                tf.matmul(by_sentence, own_tables, transpose_b=True),
+                by_sentence @ own_matrices,
             ]
             return tf.reshape(tf.concat(products, axis=2) + biases, [-1, size]), weights, state
 
-        context = (problem.context, pieces, tf.gather(table, own), biases[:, None])
+        # With `transpose_b`, each step's product would be two to five times slower.
+        own_matrices = tf.transpose(tf.gather(table, own), [0, 2, 1])
+        context = (problem.context, pieces, own_matrices, biases[:, None])
         return problem._replace(context=context, step=step, vocab_size=tf.shape(pieces)[1]), pieces
 
     def save_assets(self, dir_path: str) -> None:
