@@ -43,7 +43,7 @@ def reporting(updated):
 
 
 def load(job):
-    load_tensorflow()
+    load_tensorflow(for_keras=not job.exported)
     if job.exported:
         from keras_attention.serving._saved_model import SavedModel
         from keras_attention.serving._versions import latest_version

@@ -29,7 +29,7 @@ UNTIMED_CALLS = 10
 
 def time_single_calls(export, server, texts, seconds):
     """Milliseconds as `(sentences, 2)`: in process, and over gRPC."""
-    load_tensorflow()
+    load_tensorflow(for_keras=False)
     from keras_attention.serving._saved_model import SavedModel
     from keras_attention.serving._versions import latest_version
 

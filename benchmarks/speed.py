@@ -43,8 +43,8 @@ from keras_attention.cli._models import at_least_one
 from serving import load_test
 
 PARTS = ("training", "file", "single", "memory")
-EXACT = "ours, float32, whole softmax"
-EXACT_FLAGS = ("--precision", "float32", "--softmax-share", "1")
+QUICK_FLAGS = ("--softmax-share", "0.3", "--precision", "auto")
+QUICK = f"ours, {' '.join(QUICK_FLAGS)}"
 TRAINING_GAINS = {"opennmt": 2.5, "joeynmt": 2}
 DECODING_GAINS = {"file": 3, "single": 4}
 SHARE_OF_LIMIT = 0.5
@@ -83,7 +83,7 @@ def time_training(arguments, data, systems, targets):
 
     starts = {name: starter(name) for name in PEERS if name in arguments.systems}
     if OURS in arguments.systems:
-        starts = {OURS: starter(OURS), EXACT: starter(OURS, *EXACT_FLAGS), **starts}
+        starts = {OURS: starter(OURS), QUICK: starter(OURS, *QUICK_FLAGS), **starts}
     with warm(starts) as workers:
         turns = {name: partial(x.ask, seconds=arguments.seconds) for name, x in workers.items()}
         turns |= {dtype: partial(_machine.operations_a_second, dtype) for dtype in dtypes}
@@ -120,7 +120,7 @@ def time_training(arguments, data, systems, targets):
     others[f"limit, float32, {whole:,} pieces"] = (limits["float32", whole], SHARE_OF_LIMIT)
     for other, (rate, gain) in others.items() if OURS in rates else ():
         targets.add_ratio(f"training: ours / {other}", rates[OURS], rate, "at least", gain)
-        targets.add_ratio(f"training: {EXACT} / {other}", rates[EXACT], rate)
+        targets.add_ratio(f"training: {QUICK} / {other}", rates[QUICK], rate)
 
 
 def time_decoding(part, arguments, data, systems, targets):
@@ -209,7 +209,7 @@ def parse_arguments():
     add("--sentences", type=at_least_one, default=1014, help="to decode (default: all)")
     add("--run", type=Path, help="our trained model (default: train one)")
     add("--export", type=Path, help="the base path of its export (default: make one)")
-    add("--peer-updates", type=at_least_one, default=600, help="to train (default: %(default)s)")
+    add("--peer-updates", type=at_least_one, default=1500, help="to train (default: %(default)s)")
     add(
         "--peer-batches",
         nargs="+",

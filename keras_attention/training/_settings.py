@@ -115,13 +115,13 @@ class Settings:
         "learning", 0.1, float, "probability spread over the vocabulary", _checks.rate
     )
     softmax_share: float = _setting(
-        "learning", 0.3, float, "the share of the vocabulary that an update scores; 1: all", _share
+        "learning", 1.0, float, "the share of the pieces that an update scores; try 0.3", _share
     )
     clip_norm: float = _setting("learning", 1.0, float, "the largest gradient", _checks.positive)
     max_length: int = _setting("learning", 256, int, "skip pairs with more tokens on a side")
     precision: str = _setting(
         "learning",
-        "auto",
+        "float32",
         ("auto", "float32", "mixed_bfloat16", "mixed_float16"),
         "the arithmetic of training; auto is bfloat16 on a CPU that has it, and otherwise float32",
     )
