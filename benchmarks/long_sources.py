@@ -114,6 +114,7 @@ def time_decoder(mode, arguments, targets):
 
 
 def attend_additively(mode, results):
+    sys.modules["jax"] = None  # Keras would import it if it could, and a plain install has none
     load_tensorflow()
     import tensorflow as tf
 

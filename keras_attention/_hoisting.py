@@ -26,6 +26,10 @@ def hoistable(product: Product, varying: Any, constant: Any) -> Any:
     return product(varying, constant) if handler is None else handler(product, varying, constant)
 
 
+def is_handled() -> bool:
+    return _handler.get() is not None
+
+
 @contextlib.contextmanager
 def handled_by(handler: Handler | None) -> Iterator[None]:
     token = _handler.set(handler)

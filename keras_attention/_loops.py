@@ -18,7 +18,7 @@ _ON_TENSORFLOW = keras.config.backend() == "tensorflow"
 if _ON_TENSORFLOW:
     import tensorflow as tf
 
-    from keras_attention import _tensorflow_scan
+    from keras_attention import _strides, _tensorflow_scan
 
 RESHAPING_IS_CHEAP = keras.config.backend() != "jax"
 """JAX compiles every operation again for each new shape."""
@@ -74,14 +74,15 @@ def while_loop(
 
     first = [tf.convert_to_tensor(tensor) for tensor in tree.flatten(state)]
     shapes = [invariant(tensor) for tensor in first]
-    last = tf.while_loop(
-        lambda *flat: condition(unflatten(flat)),
-        lambda *flat: list(
-            map(_tensorflow_scan.with_shape, tree.flatten(body(unflatten(flat))), shapes)
-        ),
-        first,
-        shape_invariants=shapes,
-    )
+    with _strides.widening_once():
+        last = tf.while_loop(
+            lambda *flat: condition(unflatten(flat)),
+            lambda *flat: list(
+                map(_tensorflow_scan.with_shape, tree.flatten(body(unflatten(flat))), shapes)
+            ),
+            first,
+            shape_invariants=shapes,
+        )
     return unflatten(last)
 
 

@@ -4,13 +4,14 @@ Here a step is `step(index, state, slices) -> (state, outputs)` on flat lists, a
 time on axis 0.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from keras_attention import _hoisting
+from keras_attention import _hoisting, _strides
 from keras_attention._tensors import Tensor
 
 Tensors = list[Tensor]
@@ -45,13 +46,15 @@ def scan_for_training(
         return scan(step, state, sequences, dtypes)
     # Names of their own, so that a step's tape finds only the uses that were not hoisted.
     constants = [tf.identity(_as_tensor(use.constant, use.result.dtype)) for use in survey.uses]
+    widened = list(map(_strides.widen, constants))
     backward = _Backward(step, survey, state, sequences, constants)
 
     def step_and_keep(index: Tensor, carried: Tensors) -> tuple[Tensors, Tensors]:
         kept: Tensors = []
 
         def keep(product: _hoisting.Product, varying: Tensor) -> Tensor:
-            kept.append(product(varying, constants[len(kept)]))
+            at = len(kept)
+            kept.append(_strides.multiply(product, varying, constants[at], widened[at]))
             return kept[-1]
 
         with _hoisting.handled_by(_invariant_only(keep)):
@@ -220,7 +223,8 @@ def _hoisted_gradient(use: _Use, varying: Tensor, constant: Tensor, of_result: T
         rows, time, queries, *rest = keras.ops.shape(by_row)
         return tf.reshape(by_row, [rows, time * queries, *rest])
 
-    return _pull_back(use.product, join_steps(varying), constant, join_steps(of_result))[1]
+    product = functools.partial(_strides.multiply, use.product)
+    return _pull_back(product, join_steps(varying), constant, join_steps(of_result))[1]
 
 
 def _pull_back(product: _hoisting.Product, x: Tensor, y: Tensor, upstream: Tensor) -> Tensors:
@@ -270,6 +274,7 @@ def _loop(
         lambda index, *_: index < length,
         body,
         (tf.constant(0), state, [tf.TensorArray(dtype, length) for dtype in dtypes]),
+        parallel_iterations=1,  # steps that overlap only add to the memory in use
         maximum_iterations=length,  # XLA needs it to size the gradient's stacks
     )
     return last, list(map(_Record, arrays, shapes))

@@ -19,6 +19,8 @@ def sample_pieces(
     weighted by the second result, is on average the sum over all. A piece's chance grows with the
     square root of its frequency, of which `bias` is the logarithm. Every label is taken.
     """
+    if share == 1:
+        return tf.constant(pieces), tf.ones(len(pieces))
     wanted = tf.maximum(math.ceil(share * len(pieces)), tf.size(labels) + LEAST_SAMPLED)
     count = tf.minimum(wanted, len(pieces))
     is_label = tf.math.bincount(tf.reshape(labels, [-1]), minlength=bias.shape[0]) > 0

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_attention import _hoisting, _strides
 from keras_attention._tensors import Nest, Tensor
 from keras_attention.models import Seq2Seq
 from keras_attention.training._examples import BATCH_SPEC
@@ -93,7 +94,7 @@ class Updater:
         model, settings = self._model, self._settings
         bias = tf.convert_to_tensor(model.projection.bias)
         pieces, weights = sample_pieces(self._pieces, bias, labels, settings.softmax_share, seed)
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, _hoisting.handled_by(_strides.multiply):
             smoothing = settings.label_smoothing
             loss, surprise = batch_loss(model, lanes, pieces, smoothing, True, weights)
             loss *= factor

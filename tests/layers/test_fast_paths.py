@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from keras import ops, tree
 
-from keras_attention import _loops, layers, scores
+from keras_attention import _loops, layers, scores, search
 from keras_attention.layers import _chunks
-from tests.support import own_parts
+from tests.support import own_parts, translators
 from tests.support.cases import Argument, Case, Objective, run
 from tests.support.tensors import assert_close, normal, randomise
 
@@ -84,6 +84,26 @@ def decoder(cell):
 def test_the_hoisted_backward_loop_equals_eager_differentiation(cell, order):
     layer = decoder(cell())
     assert_close(derivatives(layer, order, True), derivatives(layer, order, False), 1e-3)
+
+
+@pytest.mark.tensorflow
+def test_widened_matrices_change_neither_gradients_nor_a_search(monkeypatch):
+    from keras_attention import _strides
+
+    widths, widen = set(), _strides.widen
+
+    def watched(matrix):
+        widths.add(widen(matrix).shape[-1])
+        return widen(matrix)
+
+    monkeypatch.setattr(_strides, "_COLLIDING_WIDTH", 12)
+    monkeypatch.setattr(_strides, "widen", watched)
+    layer = decoder(layers.LuongCell(3))
+    assert_close(derivatives(layer, 1, True), derivatives(layer, 1, False), 1e-3)
+    translators.assert_equals_teacher_forcing(
+        translators.tiny(), translators.SOURCES, search.Beam(2, max_length=4)
+    )
+    assert {12 + 16, 24 + 16} <= widths
 
 
 @pytest.mark.tensorflow

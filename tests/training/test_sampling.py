@@ -34,7 +34,9 @@ def test_a_sample_holds_the_labels_and_is_unbiased():
     assert taken[10] > 2 * taken[35]
 
 
-@pytest.mark.parametrize(("share", "labels"), [(1, RARE_LABELS), (0.1, np.tile(RARE_LABELS, 10))])
+@pytest.mark.parametrize(
+    ("share", "labels"), [(1, RARE_LABELS), (0.99, RARE_LABELS), (0.1, np.tile(RARE_LABELS, 10))]
+)
 def test_the_whole_vocabulary_is_not_weighted(share, labels):
     pieces, weights = sample_pieces(PIECES, BIAS, labels, share, [1, 1])
     assert pieces.numpy().tolist() == PIECES.tolist() and (weights.numpy() == 1).all()
