@@ -67,7 +67,7 @@ def scan_for_training(
         records = _loop(step_and_keep, state, sequences[0], written)[1]
 
         def gradient(*of_outputs: Tensor, variables: Sequence[Any] | None = None) -> Any:
-            of_inputs, of_variables = backward.run(records[len(dtypes) :], of_outputs)
+            of_inputs, of_variables = backward.run(records[len(dtypes) :], list(of_outputs))
             if not variables:
                 return of_inputs
             return of_inputs, [of_variables.get(variable.ref()) for variable in variables]
@@ -258,7 +258,8 @@ def _loop(
     backwards: bool = False,
 ) -> tuple[Tensors, list[_Record]]:
     """The last state, and the outputs of as many steps as `sequence` has."""
-    length, shapes = _length(sequence), []
+    length = _length(sequence)
+    shapes: list[tf.TensorShape] = []
 
     def body(index: Tensor, carried: Tensors, arrays: list[Any]) -> tuple[Any, ...]:
         new_state, outputs = step(index, carried)

@@ -40,7 +40,8 @@ def learn_links(pairs: IdPairs, counts: np.ndarray) -> np.ndarray:
     frequent = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     frequent_levels = sum(np.arange(len(frequent)) >= x.common for x in LEVELS)
     ends = np.full_like(frequent, _ids.END)
-    links = np.hstack([[sources, targets, levels], [ends, frequent, frequent_levels]]).T
+    parts = ((sources, targets, levels), (ends, frequent, frequent_levels))
+    links = np.vstack([np.column_stack(part) for part in parts])
     return links[links[:, 2] < len(LEVELS)]
 
 

@@ -6,6 +6,7 @@ equation as the paper has it.
 """
 
 from keras_attention import scores
+from keras_attention.layers import Decoder, RecurrentEncoder
 from keras_attention.models import Seq2Seq
 
 # At full size one update changes `hᵀ W m` by several units. The attention becomes one-hot within an
@@ -19,11 +20,12 @@ _EMBEDDING_READER = 2.0
 
 def weight_scales(model: Seq2Seq) -> list[float]:
     """A factor for each of `model.trainable_weights`."""
-    scales = {}
+    scales: dict[int, float] = {}
     attention = model.decoder.attention
     if attention and type(attention.score) is scores.General:
         scales |= dict.fromkeys(map(id, attention.score.weights), _GENERAL_SCORE)
-    if getattr(model.encoder, "residual", False) and not model.scale_embeddings:
+    residual = isinstance(model.encoder, RecurrentEncoder) and model.encoder.residual
+    if residual and isinstance(model.decoder, Decoder) and not model.scale_embeddings:
         tables = (*model.source_embedding.weights, *model.target_embedding.weights)
         scales |= dict.fromkeys(map(id, tables), _UNSCALED_EMBEDDING)
         stacks = (model.encoder.forwards, model.encoder.backwards, model.decoder.cell.stack)

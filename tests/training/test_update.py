@@ -12,6 +12,7 @@ from keras_attention.training._loss import batch_loss, possible_pieces, starting
 from keras_attention.training._position import Position
 from keras_attention.training._settings import Settings
 from keras_attention.training._updater import Updater
+from keras_attention.training._weight_scales import weight_scales
 from tests.training import tiny
 from tests.training.tiny import LABELS, SOURCES
 
@@ -109,6 +110,14 @@ def test_reinforce_reaches_the_general_score_at_an_eighth_of_the_rate():
     # Adam's first step is as large as the rate, whatever the gradient.
     moved = np.abs(model.decoder.attention.score.get_weights()[0] - before)
     np.testing.assert_allclose(moved, 0.05 / 8, rtol=0.01)
+
+
+def test_the_residual_recipe_scales_the_embedding_and_its_readers():
+    model = tiny.model(score="dot", residual=True, share_embeddings=True, num_layers=2)
+    scales = zip(model.trainable_weights, weight_scales(model), strict=True)
+    scaled = sorted((scale, *x.path.split("/")[-2:]) for x, scale in scales if scale != 1)
+    assert scaled == [(2, "input", "kernel")] * 3 + [(4, "embedding", "embeddings")]
+    assert set(weight_scales(tiny.model(score="dot"))) == {1}
 
 
 @pytest.mark.parametrize("budget", [{"epochs": 10}, {"minutes": 1}, {"epochs": 99, "minutes": 1}])
