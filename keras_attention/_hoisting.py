@@ -2,7 +2,7 @@
 
 Differentiated naively, each step makes a gradient as large as that factor, a weight matrix or the
 whole memory, and adds it to a sum. A loop that knows the products takes one gradient for all steps
-afterwards. Elsewhere, the marks do nothing.
+afterwards. `_strides` uses the same marks to widen matrices. Without a handler, they do nothing.
 """
 
 import contextlib

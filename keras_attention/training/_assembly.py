@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 _MODELS = {function.__name__: function for function in (luong, bahdanau, cho, transformer)}
 _NOT_ARGUMENTS = ("model", "estimator", "vocab_size", "vocab_type")
 _RECIPE = {"share_embeddings": True, "residual": True, "dropout": 0.2}
-"""Where `train` departs from the defaults of the models, which are the papers'."""
+"""Where `train` departs from the defaults of the models' functions."""
 
 
 def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
