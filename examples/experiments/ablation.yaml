@@ -3,7 +3,7 @@
 train: [train.en.gz, train.de.gz]
 valid: [val.en.gz, val.de.gz]
 test: [test_2016_flickr.en.gz, test_2016_flickr.de.gz]
-settings: {epochs: 5, softmax_share: 0.3}
+settings: {epochs: 5, softmax_share: 0.3, precision: auto}
 runs:
   general:
   no-attention: {model: cho, rnn: lstm}

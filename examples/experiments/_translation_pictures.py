@@ -1,4 +1,4 @@
-"""The pictures of `compare.py`: BLEU against length, and where local-p's centre goes."""
+"""The pictures of `translation.py`: BLEU against length, and where local-p's centre goes."""
 
 import numpy as np
 from matplotlib.figure import Figure
