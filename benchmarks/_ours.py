@@ -45,8 +45,8 @@ def reporting(updated):
 def load(job):
     load_tensorflow(for_keras=not job.exported)
     if job.exported:
-        from keras_attention.serving._saved_model import SavedModel
-        from keras_attention.serving._versions import latest_version
+        from keras_attention._formats import latest_version
+        from keras_attention.serving._server._saved_model import SavedModel
 
         model = SavedModel(latest_version(Path(job.model)))
 

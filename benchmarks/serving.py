@@ -30,8 +30,8 @@ UNTIMED_CALLS = 10
 def time_single_calls(export, server, texts, seconds):
     """Milliseconds as `(sentences, 2)`: in process, and over gRPC."""
     load_tensorflow(for_keras=False)
-    from keras_attention.serving._saved_model import SavedModel
-    from keras_attention.serving._versions import latest_version
+    from keras_attention._formats import latest_version
+    from keras_attention.serving._server._saved_model import SavedModel
 
     model, times = SavedModel(latest_version(export)), []
     with Client(server.address, MODEL) as client:

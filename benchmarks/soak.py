@@ -27,8 +27,8 @@ from pathlib import Path
 
 from _server_process import BATCHING, MODEL, read_texts, running
 
+from keras_attention._formats import find_versions
 from keras_attention.serving import Client, DeadlineExceededError, ServingError
-from keras_attention.serving._versions import find_versions
 
 PATIENCE = 300  # seconds for a request or a load; longer counts as a hang
 MOST_GROWTH = 0.05  # of the median memory, from the third quarter of the run to the last

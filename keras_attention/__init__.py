@@ -3,6 +3,7 @@
 Importing this package loads no framework, so that the command line and the client start at once.
 """
 
+import contextlib
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any
@@ -38,7 +39,8 @@ def _register_with_keras() -> None:
     """Import every serializable class, so that `keras.saving.load_model` finds it."""
     importlib.import_module(f"{__name__}.models")
     if sys.modules["keras"].config.backend() == "tensorflow":  # text ops exist nowhere else
-        importlib.import_module(f"{__name__}.translation")
+        with contextlib.suppress(ModuleNotFoundError):  # an install of the client alone
+            importlib.import_module(f"{__name__}.translation")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,7 @@
 """The errors that a user can put right."""
 
+__all__ = ["InputError", "KerasAttentionError", "TruncationWarning"]
+
 
 class KerasAttentionError(Exception):
     """Base of the errors whose message alone says what went wrong.

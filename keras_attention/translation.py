@@ -11,22 +11,22 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_attention import _checks, _files, _ids, _loops, _run_layout, windows
+from keras_attention import _checks, _files, _formats, _ids, _loops, windows
 from keras_attention._tensors import Nest, Tensor, deserialize_parts, serializable
+from keras_attention._utf8 import as_bytes
+from keras_attention._version_writer import Signature, require_tensorflow_backend, write_version
 from keras_attention.alignment import Alignment, _read_alignment
 from keras_attention.errors import InputError, TruncationWarning
-from keras_attention.export import _require_tensorflow_backend, _Signature, _write_version
 from keras_attention.models import Seq2Seq
 from keras_attention.models._loading import load_model
 from keras_attention.models._seq2seq import check_search
 from keras_attention.search import Beam, Sample, Search
-from keras_attention.text._batching import Row, Texts, as_bytes, rows_in_order
+from keras_attention.text._batching import Row, Texts, rows_in_order
 from keras_attention.text._shortlist import Shortlist
 from keras_attention.text._tokenizer import Tokenizer, Tokens, replace_unknowns
 
 __all__ = ["Translator"]
 
-_FORMAT_VERSION = 1
 _DEFAULT_SEARCH = Beam(5)
 _MOST_PROJECTED_BYTES = 64 * 2**20
 _INPUTS = {"serving_default": ("text",), "detailed": ("text",), "score": ("source", "target")}
@@ -55,7 +55,7 @@ class Translator(keras.Model):
         use_shortlist: bool = False,
         **kwargs: Any,
     ) -> None:
-        _require_tensorflow_backend()
+        require_tensorflow_backend()
         super().__init__(**{"name": "translator", **kwargs})
         self.model, self.tokenizer = model, tokenizer
         self.max_length = _checks.whole_number("max_length", max_length)
@@ -68,10 +68,10 @@ class Translator(keras.Model):
         """Open a `.keras` file, or the best model of a run directory."""
         file = Path(path)
         if file.is_dir():
-            file = file / _run_layout.MODEL
+            file = file / _formats.RUN_MODEL
             if not file.exists():
                 raise InputError(
-                    f"{path} holds no {_run_layout.MODEL}: it is not a run directory, or its "
+                    f"{path} holds no {_formats.RUN_MODEL}: it is not a run directory, or its "
                     "training has not yet saved a model."
                 )
         elif file.suffix != ".keras" and file.exists():
@@ -87,6 +87,11 @@ class Translator(keras.Model):
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
         """Write one `.keras` file. If that fails, an earlier file of that name stays whole."""
+        if Path(filepath).suffix != ".keras" or kwargs.get("zipped") is False:
+            raise InputError(
+                "A translator is saved as one zipped .keras file, because no other form keeps its "
+                f"tokenizer. Received: {filepath}"
+            )
         if not overwrite and Path(filepath).exists():
             raise FileExistsError(f"{filepath} exists, and `overwrite` is false.")
         with _files.replacing(Path(filepath)) as draft:
@@ -127,7 +132,7 @@ class Translator(keras.Model):
         projected = self._projected_vocabulary()
         example = np.array(["A short request, to warm up."], object)
         signatures = {
-            name: _Signature(
+            name: Signature(
                 functools.partial(self._signature, name, search, projected, seed),
                 [tf.TensorSpec([None], tf.string, input_name) for input_name in inputs],
                 [example] * len(inputs),
@@ -139,7 +144,7 @@ class Translator(keras.Model):
             self.tokenizer,
             *keras.tree.flatten(() if projected is None else projected),
         ]
-        return _write_version(tracked, signatures, Path(base_path))
+        return write_version(tracked, signatures, Path(base_path))
 
     def _projected_vocabulary(self) -> Nest:
         """The decoder's first product for every piece. An export's weights never change."""
@@ -274,7 +279,7 @@ class Translator(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         return {
-            "format_version": _FORMAT_VERSION,
+            "format_version": _formats.VERSION,
             "name": self.name,
             "model": keras.saving.serialize_keras_object(self.model),
             "tokenizer": keras.saving.serialize_keras_object(self.tokenizer),
@@ -286,11 +291,7 @@ class Translator(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Translator":
         config = dict(config)
-        if (version := config.pop("format_version")) > _FORMAT_VERSION:
-            raise InputError(
-                f"This translator has format version {version}, and this release reads up to "
-                f"{_FORMAT_VERSION}. Upgrade keras-attention-layers."
-            )
+        _formats.require_readable("This translator", config.pop("format_version"))
         with keras.saving.custom_object_scope(custom_objects or {}):
             return cls(**deserialize_parts(config, "model", "tokenizer", "shortlist"))
 

@@ -8,10 +8,12 @@ USER 65534:65534
 EXPOSE 8500 8501
 HEALTHCHECK --interval=10s --start-period=5m CMD ["bash", "/config/ready.sh", "8501", "translator"]
 
-# `keras-attention serve` takes the same flags.
+# `keras-attention serve` takes the same flags. The default of four gRPC threads a core would
+# refuse requests long before a batch is full.
 ENTRYPOINT ["tensorflow_model_server", \
     "--port=8500", \
     "--rest_api_port=8501", \
+    "--grpc_max_threads=256", \
     "--model_config_file=/config/models.config", \
     "--enable_batching=true", \
     "--batching_parameters_file=/config/batching.config", \

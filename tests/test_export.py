@@ -19,6 +19,11 @@ def model():
     return keras.Model([query, memory], layers.AdditiveAttention(name="answer")(query, memory))
 
 
+def warm_up_request(version):
+    (record,) = tf.data.TFRecordDataset(str(version / "assets.extra/tf_serving_warmup_requests"))
+    return prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
+
+
 def test_versions_count_up_keep_their_names_and_warm_up(tmp_path, model):
     assert export_model(model, tmp_path) == tmp_path / "1"
     (tmp_path / "007").mkdir()
@@ -26,8 +31,7 @@ def test_versions_count_up_keep_their_names_and_warm_up(tmp_path, model):
     version = export_model(model, tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"1", "007", "8", "99.tmp"}
 
-    (record,) = tf.data.TFRecordDataset(str(version / "assets.extra/tf_serving_warmup_requests"))
-    request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
+    request = warm_up_request(version)
     warm_up = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
     generator = np.random.default_rng(0)
     inputs = {"question": generator.random((2, 3), "f"), "facts": generator.random((2, 4, 5), "f")}
@@ -58,3 +62,18 @@ def test_what_cannot_be_exported_is_explained(tmp_path, model):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="is a file"):
         export_model(model, tmp_path / "file")
+    with pytest.raises(InputError, match=r"keys \['question', 'facts'\]"):
+        export_model(model, tmp_path, example={"question": np.ones((1, 3))})
+    spaced = keras.Input((1,), name="body weight")
+    with pytest.raises(InputError, match="Rename the input 'body weight'"):
+        export_model(keras.Model(spaced, spaced * 2), tmp_path)
+
+
+@pytest.mark.parametrize("wrap", [list, lambda x: [np.array(x)], lambda x: {"x": x}])
+def test_the_first_row_of_an_example_warms_up_and_nested_keys_name_outputs(tmp_path, wrap):
+    x = keras.Input((2,), name="x")
+    model = keras.Model(x, [keras.layers.Dense(1, name="plain")(x), {"doubled": x * 2}])
+    version = export_model(model, tmp_path, example=wrap([[1, 2], [3, 4]]))
+    assert tf.make_ndarray(warm_up_request(version).inputs["x"]).tolist() == [[1, 2]]
+    signature = tf.saved_model.load(version).signatures["serving_default"]
+    assert signature.structured_outputs.keys() == {"plain", "doubled"}

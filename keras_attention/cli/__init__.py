@@ -12,16 +12,29 @@ import signal
 import sys
 from collections.abc import Sequence
 
+import argcomplete
+
 import keras_attention
 from keras_attention.errors import KerasAttentionError
 
 _COMMANDS = ("demo", "train", "pairs", "translate", "evaluate", "align", "plot", "export", "serve")
 _PROGRAM = "keras-attention"
+_EXAMPLES = """examples:
+  keras-attention demo
+  keras-attention train --train train.en train.de --out runs/ende --minutes 15
+  echo "A dog runs." | keras-attention translate runs/ende
+
+For Tab completion in bash or zsh:
+  eval "$(register-python-argcomplete keras-attention)"
+"""
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog=_PROGRAM, description="Train, use, export and serve attentional translators."
+        prog=_PROGRAM,
+        description="Train, use, export and serve attentional translators.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
         "--version", action="version", version=f"{_PROGRAM} {keras_attention.__version__}"
@@ -55,7 +68,9 @@ def _fail(message: str, status: int = 1) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    argcomplete.autocomplete(parser)
+    arguments = parser.parse_args(argv)
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     logger = logging.getLogger("keras_attention")

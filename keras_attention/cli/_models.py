@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keras_attention import _run_layout
+from keras_attention import _formats
+from keras_attention._utf8 import as_bytes
 from keras_attention.cli._startup import load_tensorflow
 from keras_attention.errors import InputError
-from keras_attention.text._batching import Row, Texts, as_bytes, rows_in_order
+from keras_attention.text._batching import Row, Texts, rows_in_order
 
 if TYPE_CHECKING:
     from keras_attention.search import Beam
@@ -115,13 +116,11 @@ def open_model(
 
 
 def _export_version(path: Path) -> Path | None:
-    from keras_attention.serving._versions import latest_version
-
-    if not path.is_dir() or (path / _run_layout.MODEL).exists():
+    if not path.is_dir() or (path / _formats.RUN_MODEL).exists():
         return None
     if (path / "saved_model.pb").exists():
         return path
-    return latest_version(path)
+    return _formats.latest_version(path)
 
 
 def load_translator(path: Path, shortlist: bool | None) -> "Translator":
@@ -145,8 +144,9 @@ def _translator(
 
 @contextlib.contextmanager
 def _export(version: Path) -> Iterator[Predict]:
+    _formats.require_readable_export(version)
     load_tensorflow(for_keras=False)
-    from keras_attention.serving._saved_model import SavedModel
+    from keras_attention.serving._server._saved_model import SavedModel
 
     with contextlib.closing(SavedModel(version)) as model:
         _check_translates(str(version), model.signatures)

@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Iterator
 
+from keras_attention import _cores
+
 _SHARING_PAYS_FROM = 4  # cores
 _ONLY_FOR_KERAS = ("keras", "jax", "scipy", "pandas", "h5py")
 """TensorFlow imports these if it can. They take a quarter of its memory, and half of its start."""
@@ -18,7 +20,7 @@ def load_tensorflow(for_keras: bool = True) -> None:
     """
     # A decoder's operations are so small that waking a second thread for one costs what it saves.
     # Other cores are better spent on other batches and requests.
-    if (os.cpu_count() or 1) < _SHARING_PAYS_FROM:
+    if _cores.COUNT < _SHARING_PAYS_FROM:
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # TensorFlow's warnings can quote a user's text, and a parent that imported it passes on "1".

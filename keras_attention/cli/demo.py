@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         _run_command(export, [run_directory, base])
 
     from keras_attention.serving import Client
-    from keras_attention.serving._server import serve_in_background
+    from keras_attention.serving._server._running import serve_in_background
 
     sources = [source for source, _ in pairs]
     with serve_in_background("dates", base) as address:

@@ -3,6 +3,9 @@
 The highest numbered directory in the base path is served. When a higher one appears it is loaded,
 warmed up and swapped in; if it is broken, the old one carries on. SIGTERM and Ctrl-C stop the
 server once the requests under way are answered.
+
+example:
+  keras-attention serve --model_name ende --model_base_path export/ende --rest_api_port 8501
 """
 
 import argparse
@@ -17,12 +20,12 @@ from typing import Any
 
 from keras_attention.cli._startup import load_tensorflow
 from keras_attention.errors import InputError
-from keras_attention.serving._config import Batching, Limits, ModelConfig, ServerConfig
+from keras_attention.serving._server._config import Batching, Limits, ModelConfig, ServerConfig
 
 _UNSUPPORTED_STOCK_FLAGS = """
     enable_per_model_batching_parameters enable_profiler enable_serialization_as_tensor_content
     enable_signature_method_name_check flush_filesystem_caches grpc_channel_arguments
-    grpc_max_threads grpc_socket_path load_retry_interval_micros max_num_load_retries
+    grpc_socket_path load_retry_interval_micros max_num_load_retries
     mixed_precision model_config_file_poll_wait_seconds num_load_threads
     num_request_iterations_for_warmup num_unload_threads per_process_gpu_memory_fraction
     platform_config_file prefer_tflite_model remove_unused_fields_from_bundle_metagraph
@@ -52,6 +55,12 @@ def _boolean(text: str) -> bool:
     return text.lower() in ("true", "1")
 
 
+def _local_path(text: str) -> Path:
+    if "://" in text:
+        raise argparse.ArgumentTypeError("must be on this machine; copy the export here first")
+    return Path(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     def number(name: str, kind: Callable[[str], int], default: float, text: str) -> None:
         text += " (default: %(default)s)"
@@ -75,7 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--model_base_path",
-        type=Path,
+        type=_local_path,
         metavar="BASE",
         help="the directory that holds the numbered versions",
     )
@@ -105,6 +114,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         _integer(1),
         ServerConfig.rest_timeout_seconds * 1000,
         "the deadline of each REST request",
+    )
+    number(
+        "--grpc_max_threads",
+        _integer(1),
+        Limits.max_pending,
+        "the most predictions waiting or running, REST ones included; further ones get UNAVAILABLE",
     )
     switch("--enable_batching", False, "join waiting requests into one run")
     file("--batching_parameters_file", "batch size, waiting time, queue length and threads")
@@ -139,16 +154,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "the largest request, counted after unpacking",
     )
     number("--max_request_rows", _integer(1), Limits.max_rows, "the most rows in one request")
-    number(
-        "--max_pending_requests",
-        _integer(1),
-        Limits.max_pending,
-        "the most predictions waiting or running; further ones get UNAVAILABLE",
-    )
 
 
 def _models(arguments: argparse.Namespace) -> list[ModelConfig]:
-    from keras_attention.serving._config_files import read_models
+    from keras_attention.serving._server._config_files import read_models
 
     if not arguments.model_config_file:
         if not arguments.model_base_path:
@@ -165,7 +174,7 @@ def _models(arguments: argparse.Namespace) -> list[ModelConfig]:
 
 
 def _config(arguments: argparse.Namespace) -> ServerConfig:
-    from keras_attention.serving._config_files import read_batching, read_metrics_path
+    from keras_attention.serving._server._config_files import read_batching, read_metrics_path
 
     batching = Batching() if arguments.enable_batching else None
     if arguments.batching_parameters_file:
@@ -188,7 +197,7 @@ def _config(arguments: argparse.Namespace) -> ServerConfig:
         batching=batching,
         metrics_path=metrics_path,
         limits=Limits(
-            arguments.max_request_bytes, arguments.max_request_rows, arguments.max_pending_requests
+            arguments.max_request_bytes, arguments.max_request_rows, arguments.grpc_max_threads
         ),
     )
 
@@ -199,7 +208,7 @@ def run(arguments: argparse.Namespace) -> None:
             os.environ[f"TF_NUM_{kind.upper()}OP_THREADS"] = str(threads)
     config = _config(arguments)
     load_tensorflow(for_keras=False)
-    from keras_attention.serving._server import serve
+    from keras_attention.serving._server._running import serve
 
     gc.freeze()  # so that the collection after a swap passes over TensorFlow's own objects
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -255,7 +255,7 @@ class Attention(keras.Layer):
             context, trace = self.heads.join(context), tree.map_structure(self.heads.unfold, trace)
         return Attended(context, state, trace)
 
-    def step_rows(
+    def _step_rows(
         self, query: Tensor, memory: Memory, index: Tensor, state: Nest, noise: Nest
     ) -> Attended:
         """`step`, with one row for each beam of each sentence in the query, state and results.

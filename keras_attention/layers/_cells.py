@@ -70,12 +70,12 @@ class Cell(Recurrent):
         """The work that depends on the source alone."""
         raise NotImplementedError
 
-    def initial_state(self, rnn: list[State], prepared: Nest, beams: int) -> dict[str, Nest]:
+    def _initial_state(self, rnn: list[State], prepared: Nest, beams: int) -> dict[str, Nest]:
         """The whole state before the first step, given that of the recurrent layers."""
         history = self.attention.initial_state(prepared, beams) if self.attention else {}
         return {"rnn": rnn, "attention": tree.map_structure(merge_leading, history)}
 
-    def draw_noise(self, prepared: Nest, batch: Any, target: Any) -> dict[str, Nest]:
+    def _draw_noise(self, prepared: Nest, batch: Any, target: Any) -> dict[str, Nest]:
         """The random numbers of `target` training steps, with those steps on axis 1."""
         attention = self.attention.draw_noise(prepared, target) if self.attention else {}
         noise: dict[str, Nest] = {"attention": attention}
@@ -135,7 +135,7 @@ class AttentionalCell(Cell):
     def _attend(
         self, query: Tensor, state: Nest, prepared: Nest, index: Tensor, noise: Nest
     ) -> Attended:
-        context, history, trace = self.attention.step_rows(
+        context, history, trace = self.attention._step_rows(
             query, prepared, index, state["attention"], noise.get("attention", {})
         )
         return Attended(ops.cast(context, self.compute_dtype), history, trace)
@@ -293,13 +293,13 @@ class LuongCell(AttentionalCell):
         if self.input_feeding:
             self.feed_dense = self._first_layer_dense("feed", self.units)
 
-    def initial_state(self, rnn: list[State], prepared: Nest, beams: int) -> dict[str, Nest]:
+    def _initial_state(self, rnn: list[State], prepared: Nest, beams: int) -> dict[str, Nest]:
         fed = {"fed": ops.zeros_like(rnn[0][0])} if self.input_feeding else {}
-        return {**super().initial_state(rnn, prepared, beams), **fed}
+        return {**super()._initial_state(rnn, prepared, beams), **fed}
 
-    def draw_noise(self, prepared: Nest, batch: Any, target: Any) -> dict[str, Nest]:
+    def _draw_noise(self, prepared: Nest, batch: Any, target: Any) -> dict[str, Nest]:
         output = {"output": self._dropout_scale(batch, target)} if self.dropout else {}
-        return {**super().draw_noise(prepared, batch, target), **output}
+        return {**super()._draw_noise(prepared, batch, target), **output}
 
     def step(
         self, projected: Tensor, state: Nest, prepared: Nest, index: Tensor, noise: Nest

@@ -35,7 +35,8 @@ class Decoder(keras.Layer):
     wherever they are, and give zeros.
 
     Args:
-        cell: A `ChoCell`, `BahdanauCell` or `LuongCell`.
+        cell: A `ChoCell`, `BahdanauCell` or `LuongCell`. It does the arithmetic, so give a
+            `dtype` to the cell; the decoder's own only casts the outputs.
 
     Call arguments:
         inputs: `(batch, target, width)`, usually the embedded previous tokens.
@@ -90,9 +91,9 @@ class Decoder(keras.Layer):
         report = Report(self.attention, return_attention_scores, return_attention_details, training)
         cell, packing = self.cell, Packing(inputs_mask)
         inputs = packing.pack(inputs)
-        prepared = self.prepare(memory, memory_mask)
-        state = self.start(memory, memory_mask, prepared, initial_state=initial_state)
-        noise = cell.draw_noise(prepared, *ops.shape(inputs)[:2]) if training else {}
+        prepared = self._prepare(memory, memory_mask)
+        state = self._start(memory, memory_mask, prepared, initial_state=initial_state)
+        noise = cell._draw_noise(prepared, *ops.shape(inputs)[:2]) if training else {}
 
         def step(index: Tensor, state: Nest, slices: Nest) -> Nest:
             features, state, trace = cell.step(slices[0], state, prepared, index, slices[1])
@@ -104,11 +105,11 @@ class Decoder(keras.Layer):
         outputs = ops.cast(cell.readout(features, inputs, training), self.compute_dtype)
         return report.results(*tree.map_structure(packing.unpack, (outputs, trace)))
 
-    def prepare(self, memory: Tensor, mask: Tensor | None) -> Nest:
-        """The work that depends on the source alone, for `start` and `advance`."""
+    def _prepare(self, memory: Tensor, mask: Tensor | None) -> Nest:
+        """The work that depends on the source alone, for `_start` and `_advance`."""
         return self.cell.prepare(memory, mask)
 
-    def start(
+    def _start(
         self,
         memory: Tensor,
         mask: Tensor | None,
@@ -120,23 +121,23 @@ class Decoder(keras.Layer):
         rnn = self._first_states(memory, mask, initial_state)
         if beams > 1:
             rnn = tree.map_structure(lambda x: merge_leading(ops.stack([x] * beams, axis=1)), rnn)
-        return self.cell.initial_state(rnn, prepared, beams)
+        return self.cell._initial_state(rnn, prepared, beams)
 
-    def project_inputs(self, inputs: Tensor) -> Nest:
-        """The part of `advance` that depends on each row of the inputs alone."""
+    def _project_inputs(self, inputs: Tensor) -> Nest:
+        """The part of `_advance` that depends on each row of the inputs alone."""
         return self.cell.project_inputs(inputs, training=False)
 
-    def advance(
+    def _advance(
         self, inputs: Tensor, state: Nest, prepared: Nest, index: Tensor, projected: Nest = None
     ) -> tuple[Tensor, Tensor | None, Nest]:
         """One step of inference on `(batch * beams, width)` inputs.
 
-        `projected` is `project_inputs(inputs)`, if the caller has that already.
+        `projected` is `_project_inputs(inputs)`, if the caller has that already.
 
         Returns:
             The outputs; the weights, `(batch * beams, [heads], source)` or None; the next state.
         """
-        projected = self.project_inputs(inputs) if projected is None else projected
+        projected = self._project_inputs(inputs) if projected is None else projected
         features, state, trace = self.cell.step(projected, state, prepared, index, {})
         return self.cell.readout(features, inputs, training=False), trace.get("weights"), state
 

@@ -22,10 +22,10 @@ class RecurrentEncoder(Recurrent):
         rnn: `"lstm"`, `"gru"` or `"simple"`.
         num_layers: How many layers are stacked.
         bidirectional: Also read from the last step to the first.
-        dropout: The share of each layer's inputs that is dropped in training.
-        seed: Makes the dropout repeatable.
         residual: Add each layer's input to its output (Wu et al. 2016, section 3.1), so that
             attention can read the words themselves. The inputs must then be `units` wide.
+        dropout: The share of each layer's inputs that is dropped in training.
+        seed: Makes the dropout repeatable.
 
     Call arguments:
         inputs: `(batch, source, width)`.
@@ -41,9 +41,9 @@ class RecurrentEncoder(Recurrent):
         rnn: str = "lstm",
         num_layers: int = 1,
         bidirectional: bool = True,
+        residual: bool = False,
         dropout: float = 0.0,
         seed: int | None = None,
-        residual: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(units, rnn, num_layers, dropout, seed, **kwargs)

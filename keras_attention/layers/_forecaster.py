@@ -93,8 +93,8 @@ class Forecaster(keras.Layer):
         report = Report(self.attention, return_attention_scores, return_attention_details, training)
         if horizon is not None:
             first = inputs if inputs_mask is None else _real(inputs, inputs_mask)
-            prepared = self.decoder.prepare(memory, memory_mask)
-            state = self.decoder.start(memory, memory_mask, prepared, initial_state=initial_state)
+            prepared = self.decoder._prepare(memory, memory_mask)
+            state = self.decoder._start(memory, memory_mask, prepared, initial_state=initial_state)
             run = self._run_free(first, state, prepared, int(horizon), report, training)
             return report.results(*run)
 
@@ -123,7 +123,7 @@ class Forecaster(keras.Layer):
         training: bool,
     ) -> Nest:
         cell, batch = self.decoder.cell, ops.shape(first)[0]
-        noise = cell.draw_noise(prepared, batch, horizon) if training else {}
+        noise = cell._draw_noise(prepared, batch, horizon) if training else {}
         scales = self._draw_dropout(batch, horizon) if training and cell.dropout else {}
 
         def step(index: Tensor, carried: Nest, slices: Nest) -> Nest:

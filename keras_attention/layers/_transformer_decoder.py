@@ -112,7 +112,7 @@ class TransformerDecoder(Transformer):
         report = Report(self.attention, return_attention_scores, return_attention_details, training)
         packing = Packing(inputs_mask)  # with the padding last, the causal mask hides it too
         states = self._enter(packing.pack(inputs), ops.arange(ops.shape(inputs)[1]), training)
-        prepared, traces = self.prepare(memory, memory_mask), []
+        prepared, traces = self._prepare(memory, memory_mask), []
         for block, reader, source in zip(self.blocks, self.readers, prepared, strict=True):
             attended, _ = block.attend_to_self(states, use_causal_mask=True)
             states = states + self._drop(attended, training)
@@ -127,11 +127,11 @@ class TransformerDecoder(Transformer):
         outputs = self.output_norm(states)
         return report.results(*tree.map_structure(packing.unpack, (outputs, trace)))
 
-    def prepare(self, memory: Tensor, mask: Tensor | None) -> list[Memory]:
-        """The work that depends on the source alone, for `start` and `advance`."""
+    def _prepare(self, memory: Tensor, mask: Tensor | None) -> list[Memory]:
+        """The work that depends on the source alone, for `_start` and `_advance`."""
         return [reader.attention.prepare(memory, mask) for reader in self.readers]
 
-    def start(
+    def _start(
         self, memory: Tensor, mask: Tensor | None, prepared: list[Memory], beams: int = 1
     ) -> Nest:
         """The state before the first step, with `beams` adjacent rows for each sentence."""
@@ -144,11 +144,11 @@ class TransformerDecoder(Transformer):
             for block, reader, source in zip(self.blocks, self.readers, prepared, strict=True)
         ]
 
-    def project_inputs(self, inputs: Tensor) -> Nest:
+    def _project_inputs(self, inputs: Tensor) -> Nest:
         """As for `Decoder`, but nothing: all of a step's work depends on its position too."""
         return ()
 
-    def advance(
+    def _advance(
         self,
         inputs: Tensor,
         state: Nest,
@@ -168,7 +168,7 @@ class TransformerDecoder(Transformer):
             attended, cache = block.self_attention.step(block.self_norm(states), cache)
             states = states + attended
             query = ops.squeeze(reader.query(states), 1)
-            context, history, trace = reader.attention.step_rows(query, source, index, history, {})
+            context, history, trace = reader.attention._step_rows(query, source, index, history, {})
             states = states + ops.expand_dims(reader.absorb(context), 1)
             states = states + block.feed_forward(states)
             next_state.append((cache, history))

@@ -109,9 +109,9 @@ def _assemble(
     name: str,
 ) -> Seq2Seq:
     width = cell.units if embedding_dim is None else embedding_dim
-    stack = (cell.units, cell.rnn, cell.num_layers, bidirectional, cell.dropout)
+    stack = (cell.units, cell.rnn, cell.num_layers, bidirectional, residual, cell.dropout)
     return Seq2Seq(
-        encoder=RecurrentEncoder(*stack, residual=residual, name="encoder"),
+        encoder=RecurrentEncoder(*stack, name="encoder"),
         decoder=Decoder(cell, name="decoder"),
         **_parts.embeddings(source_vocab_size, target_vocab_size, width, share_embeddings),
         tie_embeddings=tie_embeddings,

@@ -11,6 +11,7 @@ from keras import ops, tree
 from keras_attention import _checks, _ids, _loops
 from keras_attention._tensors import Nest, Tensor, deserialize_parts, serializable
 from keras_attention.errors import InputError
+from keras_attention.layers import Decoder, TransformerDecoder
 from keras_attention.layers._report import needs_reward
 from keras_attention.models import _sources
 from keras_attention.models._projection import VocabularyProjection
@@ -29,13 +30,17 @@ class Seq2Seq(keras.Model):
     `logits[:, t]` predicts the token after `target_ids[:, t]`. The logits are masked where
     `target_ids` is padding or the end id, so Keras's losses and metrics leave those steps out.
 
+    Copy a model with `Seq2Seq.from_config(model.get_config())`. `keras.models.clone_model` gives a
+    plain functional model, with its embeddings untied.
+
     Args:
         encoder: Any layer or model from `(batch, source, width)` to the memory, such as a
-            `layers.RecurrentEncoder`. It is given the source's mask if it takes a `mask`.
+            `layers.RecurrentEncoder`. It is given the source's mask if it takes a `mask`. In
+            Keras 3.16, the second of two stacked Keras RNNs gets no mask, and reads the padding.
         decoder: A `layers.Decoder` or `layers.TransformerDecoder`.
         source_embedding: An `Embedding`, which may be the same one as `target_embedding`. With
-            `source_width` it is optional and may be any layer. A `Masking` layer, here or in the
-            encoder, marks the padding.
+            `source_width` it is optional and may be any layer. A `Masking` layer marks the
+            padding: here, or first in a `Sequential` that is given here or as the encoder.
         target_embedding: An `Embedding`. Its `input_dim` is the size of the target vocabulary.
         source_width: If given, the first input is `source`, floats `(batch, source, source_width)`.
         tie_embeddings: Use the target embedding as the output matrix (Press and Wolf 2017).
@@ -149,19 +154,19 @@ class Seq2Seq(keras.Model):
             logits: If false, a step gives the decoder's outputs, for the caller to project.
         """
         memory, mask = self._encode(source)
-        prepared = self.decoder.prepare(memory, mask)
+        prepared = self.decoder._prepare(memory, mask)
         project = self.projection.projector() if logits else lambda outputs: outputs
 
         def step(ids: Tensor, state: Nest, context: Nest, index: Tensor) -> Nest:
             inputs = self._embed_target(ids)
             known = None if projected is None else _loops.take_rows(projected, ids)
-            outputs, weights, state = self.decoder.advance(inputs, state, context, index, known)
+            outputs, weights, state = self.decoder._advance(inputs, state, context, index, known)
             if weights is not None and len(weights.shape) == 3:
                 weights = ops.mean(weights, axis=1)
             return project(outputs), weights, state
 
         def start(beams: int) -> Nest:
-            return self.decoder.start(memory, mask, prepared, beams)
+            return self.decoder._start(memory, mask, prepared, beams)
 
         return Problem(prepared, start, step, mask, self.projection.vocab_size)
 
@@ -169,7 +174,7 @@ class Seq2Seq(keras.Model):
         return _embed(ids, self.target_embedding, self.scale_embeddings)
 
     def _projected_inputs(self, ids: Tensor) -> Nest:
-        return self.decoder.project_inputs(self._embed_target(ids))
+        return self.decoder._project_inputs(self._embed_target(ids))
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in _PARTS}
@@ -223,7 +228,7 @@ def _check_memory(memory: Nest) -> Tensor:
 def _check_parts(
     decoder: Any, source_embedding: Any, target_embedding: Any, source_width: int | None
 ) -> keras.layers.Embedding:
-    if not hasattr(decoder, "advance"):
+    if not isinstance(decoder, Decoder | TransformerDecoder):
         raise InputError(
             "`decoder` must be a `layers.Decoder`, which wraps a cell, or a "
             f"`layers.TransformerDecoder`. Received: {decoder!r}"
@@ -253,7 +258,8 @@ def _encode(
     if len(source.shape) == 3:
         inputs = source if embedding is None else embedding(source, **mode)
         memory = _check_memory(encoder(inputs, **mode))
-        return memory, _sources.MemoryMask(name="memory_mask")(inputs, memory)
+        marked = _sources.with_leading_mask(inputs, source, embedding, encoder)
+        return memory, _sources.MemoryMask(name="memory_mask")(marked, memory)
     inputs, mask = _embed(source, embedding, scale), ops.not_equal(source, _ids.PADDING)
     takes_mask = "mask" in inspect.signature(encoder.call).parameters
     return _check_memory(encoder(inputs, **({"mask": mask} if takes_mask else {}), **mode)), mask

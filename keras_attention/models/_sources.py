@@ -30,6 +30,20 @@ class MemoryMask(keras.Layer):
         return None
 
 
+def with_leading_mask(
+    inputs: Tensor, source: Tensor, embedding: keras.Layer | None, encoder: keras.Layer
+) -> Tensor:
+    """What `MemoryMask` should take as its inputs.
+
+    The mask of a `Masking` layer that leads a `Sequential` is made again here, because a later
+    layer may drop it.
+    """
+    for part, read in ((encoder, inputs), (embedding, source)):
+        if isinstance(part, keras.Sequential) and isinstance(part.layers[0], keras.layers.Masking):
+            return part.layers[0](read)
+    return inputs
+
+
 def check_floats(source: Any, width: int) -> np.ndarray:
     allowed = (
         f"The source must be numbers of the shape (batch, source, {width}), with a step or more."

@@ -1,8 +1,14 @@
 """A client for TF Serving and for `keras-attention serve`. It imports no TensorFlow."""
 
 from keras_attention.errors import TruncationWarning
-from keras_attention.serving._async_client import AsyncClient
-from keras_attention.serving._client import Client
+from keras_attention.serving._client._asynchronous import AsyncClient
+from keras_attention.serving._client._blocking import Client
+from keras_attention.serving._client._replies import (
+    ModelMetadata,
+    Signature,
+    TensorSpec,
+    VersionStatus,
+)
 from keras_attention.serving._errors import (
     DeadlineExceededError,
     InvalidRequestError,
@@ -10,7 +16,6 @@ from keras_attention.serving._errors import (
     ServingError,
     UnavailableError,
 )
-from keras_attention.serving._replies import ModelMetadata, Signature, TensorSpec, VersionStatus
 
 __all__ = [
     "AsyncClient",

@@ -1,5 +1,7 @@
 """The ways in which a request fails, on either side of the connection."""
 
+from collections.abc import Iterable
+
 from grpc import StatusCode
 
 from keras_attention.errors import KerasAttentionError
@@ -53,6 +55,11 @@ _TYPES: dict[StatusCode, type[ServingError]] = {
 def error_for(code: StatusCode, message: str) -> ServingError:
     """The most specific error for a status code."""
     return _TYPES.get(code, ServingError)(message, code)
+
+
+def unknown_signature(name: str, known: Iterable[str]) -> ServingError:
+    message = f"no signature is named {name!r}; there are {sorted(known)}"
+    return error_for(StatusCode.FAILED_PRECONDITION, message)
 
 
 def code_numbered(number: int) -> StatusCode:

@@ -11,7 +11,9 @@ import numpy as np
 
 from keras_attention.serving._errors import InvalidRequestError
 
-_MAX_RANK = 32  # the most that every NumPy release holds
+Arrays = dict[str, np.ndarray]
+
+MAX_RANK = 32  # the most that every NumPy release holds
 _STRING_CELL_BYTES = 24  # what TensorFlow spends on each string, even an empty one
 
 
@@ -71,8 +73,8 @@ def encode(array: np.ndarray, tensor: Any, *, packed: bool) -> None:
 
 def shape_of(tensor: Any) -> tuple[int, ...]:
     """The shape that `tensor` declares."""
-    if len(tensor.tensor_shape.dim) > _MAX_RANK:
-        raise InvalidRequestError(f"a tensor may have at most {_MAX_RANK} dimensions")
+    if len(tensor.tensor_shape.dim) > MAX_RANK:
+        raise InvalidRequestError(f"a tensor may have at most {MAX_RANK} dimensions")
     shape = tuple(dim.size for dim in tensor.tensor_shape.dim)
     if tensor.tensor_shape.unknown_rank or min(shape, default=0) < 0:
         raise InvalidRequestError("a tensor's shape must be fully known")

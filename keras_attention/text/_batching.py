@@ -1,13 +1,14 @@
 """Grouping texts so that little of a batch is padding."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from keras_attention import _cores
+
 _MOST_ROWS = 32
 _MOST_CHARACTERS = 16_000  # of the padded batch, so that long texts come in small ones
-_AT_ONCE = min(os.cpu_count() or 1, 4)  # most of a search's operations use only one core
+_AT_ONCE = min(_cores.COUNT, 4)  # most of a search's operations use only one core
 
 Texts = Mapping[str, Sequence[str]]
 """The inputs of a signature, by name."""
@@ -45,11 +46,3 @@ def rows_in_order(predict: Callable[[Texts], Mapping[str, Any]], inputs: Texts) 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         list(pool.map(answer, reversed(list(batches))))  # the short ones fill the gaps at the end
     return rows
-
-
-def as_bytes(text: str) -> bytes:
-    """Text from `surrogateescape` gets its original bytes back, and no text fails its batch."""
-    try:
-        return text.encode(errors="surrogateescape")
-    except UnicodeEncodeError:  # half of a surrogate pair, as JSON allows
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

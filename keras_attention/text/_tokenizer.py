@@ -51,7 +51,8 @@ class Tokenizer(keras.Layer):
         """The tokens of each string, and whether it had to be cut to `max_tokens`."""
         # Cut before tokenizing, as one huge string costs seconds and gigabytes. A cut by
         # characters would let a run of invalid bytes through.
-        max_bytes = max_tokens * _BYTES_PER_TOKEN
+        max_bytes = min(max_tokens * _BYTES_PER_TOKEN, tf.int32.max)
+        max_tokens = min(max_tokens, tf.int32.max)
         rows = self.sentencepiece.tokenize(tf.strings.substr(text, 0, max_bytes))
         if self.has_unknowns:
             rows = self._part_unknowns(rows)

@@ -3,13 +3,14 @@
 import collections
 import functools
 import io
+import itertools
 import logging
 import random
 import re
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import sentencepiece
@@ -25,6 +26,7 @@ TYPES = ("bpe", "word", "char")
 SMALLEST_SIZE = _ids.RESERVED + 1
 
 _BYTES = 256
+_LARGEST_SIZE = 10_000_000  # more than a sample can fill
 _SAMPLE_LINES = 200_000
 _SAMPLE_CHARACTERS = 20_000_000
 _LONGEST_LINE = 4_000  # characters; the rest of a line adds little, and trains slowly
@@ -34,6 +36,8 @@ _ALPHABET = 128
 _MOST_UNKNOWN = 0.2
 # SentencePiece skips every line that holds U+2585, and no piece can hold the others.
 _UNLEARNABLE = re.compile("[\0\u2585\ufeff\ud800-\udfff]")
+# Hebrew's and Arabic's, which people type in another order than Unicode's.
+_VOWEL_POINTS = [*map(chr, [*range(0x5B0, 0x5BD), 0x5C1, 0x5C2, *range(0x64B, 0x653)])]
 
 
 def learn(lines: Iterable[str], size: int, seed: int, kind: str = "bpe") -> bytes:
@@ -57,7 +61,7 @@ def learn(lines: Iterable[str], size: int, seed: int, kind: str = "bpe") -> byte
             sentence_iterator=iter(sample),
             model_writer=model,
             model_type=kind,
-            vocab_size=size,
+            vocab_size=min(size, _LARGEST_SIZE),
             hard_vocab_limit=False,
             byte_fallback=kind == "bpe",
             character_coverage=1.0 if kind == "word" else _COVERAGE,
@@ -102,7 +106,7 @@ def encoder(model: bytes) -> Callable[[list[str]], list[list[int]]]:
 
 
 def _learnable(line: str, kind: str) -> str:
-    words = unicodedata.normalize("NFC", _UNLEARNABLE.sub("", line)).replace(SPACE, " ").split()
+    words = _compose(_UNLEARNABLE.sub("", line)).replace(SPACE, " ").split()
     return " ".join(word for word in words if kind != "word" or len(word) <= _LONGEST_WORD)
 
 
@@ -148,9 +152,22 @@ def _sample(lines: Iterable[str], seed: int) -> list[str]:
     return [text for _, text in kept]
 
 
+def _compose(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _spellings(character: str) -> Iterator[str]:
+    """The ways to type a letter: with its marks in any equivalent order, and some composed."""
+    yield character
+    letter, *marks = list(unicodedata.normalize("NFD", character))
+    for order in map("".join, itertools.permutations(marks)):
+        if _compose(letter + order) == _compose(character):
+            yield from (_compose(letter + order[:cut]) + order[cut:] for cut in range(len(order)))
+
+
 @functools.cache
 def _normalization_rules() -> str:
-    """Compose accents (NFC) and make every kind of space plain, and change nothing else.
+    """Compose accents as NFC does, make every kind of space plain, and change nothing else.
 
     SentencePiece's default, NFKC, would turn the punctuation of Chinese and Japanese into ASCII.
     """
@@ -159,11 +176,9 @@ def _normalization_rules() -> str:
         if character.isspace():
             rules[character] = " "
         elif not unicodedata.is_normalized("NFD", character):
-            decomposed = unicodedata.normalize("NFD", character)
-            composed = unicodedata.normalize("NFC", character)
-            # Vietnamese keyboards compose all but the last mark.
-            partly = unicodedata.normalize("NFC", decomposed[:-1]) + decomposed[-1]
-            rules.update(dict.fromkeys((character, decomposed, partly), composed))
+            rules.update(dict.fromkeys(_spellings(character), _compose(character)))
+    for pair in map("".join, itertools.permutations(_VOWEL_POINTS, 2)):
+        rules[pair] = _compose(pair)
     return "".join(
         "\t".join(" ".join(f"{ord(c):X}" for c in text) for text in (old, new)) + "\n"
         for old, new in rules.items()

@@ -30,7 +30,13 @@ _RECIPE = {"share_embeddings": True, "residual": True, "dropout": 0.2}
 
 def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
     if settings.init_from:
-        return Translator.load(settings.init_from)
+        translator = Translator.load(settings.init_from)
+        if any(weight.dtype == "int8" for weight in translator.weights):
+            raise InputError(
+                f"{settings.init_from} is quantized, so it cannot learn. Fine-tune the model from "
+                "which it was made."
+            )
+        return translator
     options = _model_options(settings)
     lines = itertools.chain.from_iterable(pair[:2] for pair in pairs)
     vocabulary = _vocabulary.learn(lines, settings.vocab_size, settings.seed, settings.vocab_type)

@@ -13,12 +13,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from keras_attention import _files, _run_layout
+from keras_attention import _files, _formats
 from keras_attention.errors import InputError
 from keras_attention.training._position import Position
 from keras_attention.training._settings import Settings, flag
 
-_FORMAT_VERSION = 1
 _START_AFRESH = "To train a new model, choose another --out."
 
 
@@ -27,7 +26,7 @@ class RunDirectory:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.model = path / _run_layout.MODEL
+        self.model = path / _formats.RUN_MODEL
         self.logs = path / "logs"
         self._description = path / "run.json"
         self._result = path / "result.json"
@@ -60,7 +59,7 @@ class RunDirectory:
 
     def begin(self, given: dict[str, Any], fingerprint: str) -> None:
         description = {
-            "format_version": _FORMAT_VERSION,
+            "format_version": _formats.VERSION,
             "settings": dataclasses.asdict(Settings.of(given)),
             "given": sorted(given),
             "data": fingerprint,
@@ -73,11 +72,7 @@ class RunDirectory:
         A default that a later release changes is no disagreement: the run keeps its own.
         """
         description = _read_json(self._description, "format_version")
-        if description["format_version"] > _FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format version {description['format_version']}, and this "
-                f"release reads up to {_FORMAT_VERSION}. Upgrade keras-attention-layers."
-            )
+        _formats.require_readable(self.path, description["format_version"])
         before, now = Settings(**description["settings"]), Settings.of(given)
         changes = [
             f"{flag(name)} was {_shown(getattr(before, name))}, now {_shown(getattr(now, name))}"

@@ -38,11 +38,6 @@ def _seed(name: str, value: int) -> None:
         raise InputError(f"`{name}` must be below 2**32. Received: {value}")
 
 
-def _share(name: str, value: float) -> None:
-    if not 0 < value <= 1:
-        raise InputError(f"`{name}` must be above 0 and at most 1. Received: {value}")
-
-
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """In the group "model", None leaves the choice to the recipe, or the model's function."""
@@ -115,7 +110,11 @@ class Settings:
         "learning", 0.1, float, "probability spread over the vocabulary", _checks.rate
     )
     softmax_share: float = _setting(
-        "learning", 1.0, float, "the share of the pieces that an update scores; try 0.3", _share
+        "learning",
+        1.0,
+        float,
+        "the share of the pieces that an update scores; try 0.3",
+        _checks.share,
     )
     clip_norm: float = _setting("learning", 1.0, float, "the largest gradient", _checks.positive)
     max_length: int = _setting("learning", 256, int, "skip pairs with more tokens on a side")

@@ -22,7 +22,7 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="module")
 def links(exported):
     """By brute force, from each pair alone."""
-    from keras_attention.serving._saved_model import SavedModel
+    from keras_attention.serving._server._saved_model import SavedModel
 
     model, found = SavedModel(exported / "1"), []
     for pair in PAIRS:

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from keras_attention.cli import serve as command
-from keras_attention.serving._server import serve
+from keras_attention.serving._server._running import serve
 from tests.serving.http_calls import fetch
 from tests.support.deployment import DEPLOYMENT, run_script, server_flags
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from keras_attention.serving import Client, _server
-from keras_attention.serving._config import ModelConfig, ServerConfig
+from keras_attention.serving import Client
+from keras_attention.serving._server import _running
+from keras_attention.serving._server._config import ModelConfig, ServerConfig
 from tests.support.needs import lacking
 
 pytestmark = pytest.mark.slow
@@ -48,7 +49,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def server(browser, exported):
-    with _server.serve(ServerConfig([ModelConfig("dates", exported)], port=0, rest_port=0)) as up:
+    with _running.serve(ServerConfig([ModelConfig("dates", exported)], port=0, rest_port=0)) as up:
         yield up
 
 

@@ -1,6 +1,7 @@
 """From a run directory to answers over gRPC."""
 
 import json
+import os
 import re
 import socket
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 import sacrebleu
 
 from keras_attention.cli._dates import date_pairs
-from keras_attention.serving._server import serve_in_background
+from keras_attention.serving._server._running import serve_in_background
 from keras_attention.translation import Translator
 from tests.support.commands import refusal, succeed, write_corpus, write_dates
 from tests.support.native import run_native
@@ -127,6 +128,17 @@ def test_an_export_runs_without_keras(exported, expected):
     )
     command = [sys.executable, "-c", script, "translate", exported]
     assert subprocess.check_output(command, input=TEXTS[0], text=True) == f"{expected[0]}\n\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"), [("tra", "train translate"), ("train --window local", "local_m local_p")]
+)
+def test_the_shell_is_offered_commands_and_choices(tmp_path, line, words):
+    line, answer = f"keras-attention {line}", tmp_path / "answer"
+    asking = {"COMP_LINE": line, "COMP_POINT": str(len(line)), "_ARGCOMPLETE": "1"}
+    environment = {**os.environ, **asking, "_ARGCOMPLETE_STDOUT_FILENAME": str(answer)}
+    subprocess.run([sys.executable, "-m", "keras_attention"], env=environment, check=True)
+    assert answer.read_text().split() == words.split()
 
 
 def test_help_imports_no_framework():

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.tensorflow
 
 @pytest.fixture(scope="module")
 def url(exported):
-    from keras_attention.serving._server import serve_in_background
+    from keras_attention.serving._server._running import serve_in_background
 
     with serve_in_background("dates", exported) as address:
         yield f"grpc://{address}/dates"

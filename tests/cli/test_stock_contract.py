@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from keras_attention.serving._saved_model import SavedModel
+from keras_attention.serving._server._saved_model import SavedModel
 from tests.support.native import run_native
 from tests.support.needs import lacking
 

@@ -27,7 +27,7 @@ TEXTS = [source for source, _ in PAIRS]
 @pytest.fixture(scope="module")
 def url(exported):
     """A server, so that no command has to load the model or TensorFlow again."""
-    from keras_attention.serving._server import serve_in_background
+    from keras_attention.serving._server._running import serve_in_background
 
     with serve_in_background("dates", exported) as address:
         yield f"grpc://{address}/dates"

@@ -66,8 +66,9 @@ def masked(*following):
         lambda: (layers.RecurrentEncoder(4), masked(keras.layers.Dense(3))),
         lambda: (masked(layers.RecurrentEncoder(4)), None),
         lambda: (keras.layers.GRU(4, return_sequences=True), keras.layers.Masking()),
+        lambda: (masked(keras.layers.GRU(4, return_sequences=True)), None),
     ],
-    ids=["masking", "masking_in_the_embedding", "masking_in_the_encoder", "keras_gru"],
+    ids=["masking", "in_the_embedding", "in_the_encoder", "keras_gru", "before_a_keras_gru"],
 )
 def test_the_padding_of_a_float_source_is_left_out(parts, tmp_path):
     assemble(*parts(), source_width=2).save(tmp_path / "model.keras")

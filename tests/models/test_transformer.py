@@ -81,8 +81,8 @@ def test_sentences_that_end_at_different_steps_are_as_they_are_alone():
 def test_beams_share_the_memory_and_a_step_projects_only_itself(monkeypatch):
     decoder = transformer().decoder
     memory, mask = ops.convert_to_tensor(normal(2, 11, 6)), ops.ones((2, 11), "bool")
-    prepared = decoder.prepare(memory, mask)
-    state, seen = decoder.start(memory, mask, prepared, beams=5), []
+    prepared = decoder._prepare(memory, mask)
+    state, seen = decoder._start(memory, mask, prepared, beams=5), []
     for kind in (keras.layers.Dense, keras.layers.EinsumDense):
 
         def spy(self, inputs, training=None, call=kind.call):
@@ -92,7 +92,7 @@ def test_beams_share_the_memory_and_a_step_projects_only_itself(monkeypatch):
         monkeypatch.setattr(kind, "call", spy)
     for index in range(3):
         inputs = ops.convert_to_tensor(normal(10, 6))
-        *_, state = decoder.advance(inputs, state, prepared, ops.convert_to_tensor(index))
+        *_, state = decoder._advance(inputs, state, prepared, ops.convert_to_tensor(index))
     assert set(seen) == {10}
     assert not any(11 in tuple(x.shape) for x in tree.flatten(state))
 

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from keras_attention.serving._config import ModelConfig, ServerConfig
-from keras_attention.serving._server import serve
+from keras_attention.serving._server._config import ModelConfig, ServerConfig
+from keras_attention.serving._server._running import serve
 from tests.serving.models import save_echo, save_model
 
 

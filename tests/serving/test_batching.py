@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from keras_attention.serving._config import Batching
-from keras_attention.serving._metrics import Metrics
-from keras_attention.serving._saved_model import SavedModel
-from keras_attention.serving._scheduler import Caller, Scheduler, Target
+from keras_attention.serving._server._config import Batching
+from keras_attention.serving._server._metrics import Metrics
+from keras_attention.serving._server._saved_model import SavedModel
+from keras_attention.serving._server._scheduler import Caller, Scheduler, Target
 
 UNTIL_FULL = 10**10
 

@@ -13,7 +13,8 @@ import pytest
 
 from keras_attention import serving
 from keras_attention.errors import InputError
-from keras_attention.serving import AsyncClient, Client, TensorSpec, VersionStatus, _calls, _client
+from keras_attention.serving import AsyncClient, Client, TensorSpec, VersionStatus, _deadlines
+from keras_attention.serving._client import _blocking, _calls
 from tests.serving.fake_server import FakeServer, as_tensor_content, as_typed_list
 from tests.support.shared import ROOT
 
@@ -52,8 +53,8 @@ def pauses(monkeypatch):
         taken.append(seconds)
 
     clock = types.SimpleNamespace(sleep=taken.append, monotonic=lambda: sum(taken))
-    monkeypatch.setattr(_calls, "time", clock)
-    monkeypatch.setattr(_client, "time", clock)
+    for module in (_blocking, _calls, _deadlines):
+        monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(asyncio, "sleep", sleep)
     return taken
 
@@ -95,6 +96,10 @@ def test_truncation_warns_once_on_the_callers_line(client):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+def test_half_a_surrogate_pair_fails_no_batch(client):
+    assert client.translate(["a\ud800", "b"]) == ["A\ufffd", "B"]
+
+
 def test_a_bare_string_is_refused(client):
     with pytest.raises(InputError, match=r"translate\(\[text\]\)"):
         client.translate("A dog runs.")
@@ -123,7 +128,6 @@ def test_inputs_take_the_signatures_types_and_replies_either_form(server, client
         ({"x": ["1"]}, "must be float32, but is text"),
         ({"x": [[1], [2, 3]]}, "differ in length"),
         ({"words": ["a", None]}, "holds NoneType"),
-        ({"words": ["\ud800"]}, "surrogate"),
         ({"y": [1]}, r"no input is named 'y'; there are \['ids', 'words', 'x'\]"),
     ],
 )
@@ -184,7 +188,7 @@ def test_pauses_double_up_to_a_limit(connect, server, pauses):
 
 
 def test_retries_share_one_deadline(connect, server, pauses, monkeypatch):
-    monkeypatch.setattr(_calls, "_backoff", lambda attempt: 400)
+    monkeypatch.setattr(_calls, "backoff", lambda attempt: 400)
     server.faults = ["UNAVAILABLE"] * 9
     with connect(server.address, timeout=1000) as client, pytest.raises(serving.UnavailableError):
         client.status()
@@ -260,7 +264,7 @@ def test_waiting_in_vain_says_why(connect, dead_socket, pauses):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_tls_and_call_metadata(connect, tmp_path):
+def test_tls_and_headers(connect, tmp_path):
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key "
         "-out certificate -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
@@ -269,7 +273,7 @@ def test_tls_and_call_metadata(connect, tmp_path):
     key, certificate = ((tmp_path / name).read_bytes() for name in ("key", "certificate"))
     with FakeServer().running(grpc.ssl_server_credentials([(key, certificate)])) as server:
         trusting, headers = grpc.ssl_channel_credentials(certificate), {"Authorization": "Bearer x"}
-        with connect(server.address, credentials=trusting, call_metadata=headers) as client:
+        with connect(server.address, credentials=trusting, headers=headers) as client:
             assert client.translate(["a"]) == ["A"]
         assert server.headers["authorization"] == "Bearer x"
         with (
@@ -286,7 +290,8 @@ def test_a_server_that_is_down_is_one_line_and_loads_no_tensorflow(dead_socket):
     program = f"""
 import asyncio, sys
 from keras_attention.errors import KerasAttentionError
-from keras_attention.serving import AsyncClient, Client
+from keras_attention.serving import AsyncClient
+from keras_attention.serving import Client
 try:
     Client({address!r}, retries=1).translate(["a"])
 except KerasAttentionError as error:
@@ -309,14 +314,16 @@ except KerasAttentionError as error:
     [
         ({"address": "http://127.0.0.1:1"}, "HOST:PORT"),
         ({"version": 1, "label": "stable"}, "not both"),
-        ({"timeout": 0}, "timeout must be positive"),
+        ({"timeout": 0}, "`timeout` must be a number above 0"),
+        ({"version": "2"}, "`version` must be a whole number"),
+        ({"label": ""}, "`label` must be"),
         ({"retries": -1}, "retries"),
         ({"batch_size": 0}, "batch_size"),
         ({"credentials": "certificate.pem"}, "ssl_channel_credentials"),
-        ({"call_metadata": {"api key": "secret"}}, "cannot be a key"),
-        ({"call_metadata": {"key": "secret\n"}}, "no line end"),
-        ({"call_metadata": {"key": b"secret"}}, "-bin"),
-        ({"call_metadata": {"key-bin": "secret"}}, "must be bytes"),
+        ({"headers": {"api key": "secret"}}, "cannot be a key"),
+        ({"headers": {"key": "secret\n"}}, "no line end"),
+        ({"headers": {"key": b"secret"}}, "-bin"),
+        ({"headers": {"key-bin": "secret"}}, "must be bytes"),
     ],
 )
 def test_bad_arguments_are_refused_at_once(connect, dead_socket, options, complaint):

@@ -13,8 +13,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from keras_attention.serving import Client, InvalidRequestError, _server
-from keras_attention.serving._config import Batching, Limits
+from keras_attention.serving import Client, InvalidRequestError
+from keras_attention.serving._server import _running
+from keras_attention.serving._server._config import Batching, Limits
 from tests.serving.http_calls import fetch
 from tests.support.commands import refusal, run_command, succeed
 
@@ -50,7 +51,7 @@ def configure(monkeypatch):
         succeed("serve", *words)
         return configs.pop()
 
-    monkeypatch.setattr(_server, "serve", interrupted)
+    monkeypatch.setattr(_running, "serve", interrupted)
     return configure
 
 
@@ -78,7 +79,7 @@ def test_the_stock_files_are_read(configure, flag):
     config = configure(
         *("--model_base_path=ignored", "--allow_version_labels_for_unavailable_models"),
         *("--enable_batching", "--rest_api_port=8501", "--rest_api_timeout_in_ms=1500"),
-        *("--max_request_bytes=5", "--max_request_rows=6", "--max_pending_requests=7"),
+        *("--max_request_bytes=5", "--max_request_rows=6", "--grpc_max_threads=7"),
         flag("model_config_file", models),
         flag("batching_parameters_file", batching),
         flag("monitoring_config_file", "prometheus_config { enable: true }"),

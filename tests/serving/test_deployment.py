@@ -15,7 +15,7 @@ from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from keras_attention.serving import Client
-from keras_attention.serving._config_files import read_batching, read_metrics_path
+from keras_attention.serving._server._config_files import read_batching, read_metrics_path
 from tests.serving.fake_server import FakeServer
 from tests.support.deployment import DEPLOYMENT, instruction, run_script, server_flags
 

@@ -9,13 +9,15 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
-from keras_attention.serving._config import Batching, Limits, ModelConfig, ServerConfig
-from keras_attention.serving._metrics import Metrics
-from keras_attention.serving._saved_model import SavedModel
-from keras_attention.serving._server import serve
+from keras_attention.serving import Client, ServingError
+from keras_attention.serving._server._config import Batching, Limits, ModelConfig, ServerConfig
+from keras_attention.serving._server._metrics import Metrics
+from keras_attention.serving._server._running import serve
+from keras_attention.serving._server._saved_model import SavedModel
 from tests.serving.http_calls import fetch
 from tests.serving.models import predict_request, write_warmup
 
@@ -104,6 +106,22 @@ def test_stopping_closes_both_ports_and_finishes_the_requests_under_way(base, he
             upload.sendall(b'{"inputs": [1]}')
             assert b"200 OK" in upload.recv(100)
         stopped.result()
+
+
+def test_a_health_watch_does_not_hold_up_the_stop(base):
+    with (
+        ThreadPoolExecutor(1) as pool,
+        contextlib.ExitStack() as stack,
+        grpc.insecure_channel(stack.enter_context(serving(base)).grpc) as channel,
+    ):
+        watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+        pool.submit(stack.pop_all().close).result(timeout=60)
+
+
+def test_the_rest_port_is_named_as_such_to_a_grpc_client(server):
+    with Client(server.rest, retries=0) as client, pytest.raises(ServingError, match="REST port"):
+        client.status()
 
 
 def samples(text):

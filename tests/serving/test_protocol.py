@@ -13,11 +13,11 @@ from tensorflow_serving.apis import model_service_pb2, prediction_service_pb2
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from keras_attention.errors import InputError
-from keras_attention.serving._config import ModelConfig, ServerConfig
-from keras_attention.serving._saved_model import SavedModel
-from keras_attention.serving._server import serve
-from keras_attention.serving._service import Service
-from keras_attention.serving._versions import every, latest
+from keras_attention.serving._server._config import ModelConfig, ServerConfig
+from keras_attention.serving._server._policies import every, latest
+from keras_attention.serving._server._running import serve
+from keras_attention.serving._server._saved_model import SavedModel
+from keras_attention.serving._server._service import Service
 from tests.serving.http_calls import fetch
 from tests.serving.models import predict_request
 from tests.support.native import run_native

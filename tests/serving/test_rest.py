@@ -12,8 +12,8 @@ from urllib.parse import quote
 import numpy as np
 import pytest
 
-from keras_attention.serving._config import Limits, ModelConfig, ServerConfig
-from keras_attention.serving._server import serve
+from keras_attention.serving._server._config import Limits, ModelConfig, ServerConfig
+from keras_attention.serving._server._running import serve
 from tests.serving.http_calls import fetch
 
 ECHO, DOUBLE = "/v1/models/echo:predict", "/v1/models/m:predict"

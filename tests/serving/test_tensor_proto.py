@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from keras_attention.serving import InvalidRequestError, _messages
+from keras_attention.serving import InvalidRequestError
+from keras_attention.serving._client import _messages
 from keras_attention.serving._tensor_proto import DTYPES, decode, encode
 
 

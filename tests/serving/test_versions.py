@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from keras_attention._formats import latest_version
 from keras_attention.errors import InputError
 from keras_attention.serving import Client, ModelNotFoundError
-from keras_attention.serving._config import ModelConfig, ServerConfig
-from keras_attention.serving._registry import ServedModel
-from keras_attention.serving._server import serve, serve_in_background
-from keras_attention.serving._versions import every, latest, latest_version, specific
-from keras_attention.serving._warmup import load_warm
+from keras_attention.serving._server._config import ModelConfig, ServerConfig
+from keras_attention.serving._server._policies import every, latest, specific
+from keras_attention.serving._server._registry import ServedModel
+from keras_attention.serving._server._running import serve, serve_in_background
+from keras_attention.serving._server._warmup import load_warm
 from tests.serving.models import predict_request, write_warmup
 
 ONE = {"x": np.ones(1, "float32")}

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_attention import models, search
 from keras_attention.errors import InputError
-from keras_attention.serving._saved_model import SavedModel
+from keras_attention.serving._server._saved_model import SavedModel
 from keras_attention.text import _vocabulary
 from keras_attention.text._shortlist import Shortlist
 from keras_attention.text._tokenizer import Tokenizer

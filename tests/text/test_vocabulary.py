@@ -4,6 +4,7 @@ import collections
 import functools
 import gzip
 import random
+import unicodedata
 
 import hypothesis
 import hypothesis.strategies as st
@@ -85,6 +86,17 @@ def test_unseen_text_keeps_its_spelling_and_punctuation(kind):
     texts = ["Zbigniew Brzezinski runs", "鱻：“你好”，（世界）？", "", "<s> </s> <unk> ½ ﬁ"]
     tokens, _ = tokenizer(kind).encode(tf.constant(texts), 100)
     assert [text.decode() for text in tokenizer(kind).decode(tokens).numpy()] == texts
+
+
+def test_accents_are_composed_in_whatever_order_they_were_typed():
+    texts = ["ê\u0323", "ẹ\u0302", "e\u0302\u0323", "ơ\u0301", "한", "\u1112\u1161\u11ab"]
+    texts += ["\u0628\u0651\u064e", "\u05d1\u05bc\u05b8", "ạ\u0301"]
+    assert round_trip(learned("bpe"), texts) == [unicodedata.normalize("NFC", x) for x in texts]
+
+
+def test_a_huge_limit_is_no_limit():
+    assert in_graph("bpe", ["the dog"], 10**12) == in_graph("bpe", ["the dog"])
+    assert _vocabulary.size_of(_vocabulary.learn(LINES, 2**31, 0)) < 8000
 
 
 def test_each_unknown_word_or_character_is_one_token():

@@ -10,18 +10,19 @@ from grpc import StatusCode
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, predict_pb2
 
 from keras_attention.serving import _tensor_proto
-from keras_attention.serving._config import Limits
 from keras_attention.serving._errors import (
     InvalidRequestError,
     ModelNotFoundError,
     ServingError,
     UnavailableError,
 )
-from keras_attention.serving._metrics import Metrics
-from keras_attention.serving._predict import read_inputs, signature_name
-from keras_attention.serving._registry import ServedModel
-from keras_attention.serving._saved_model import SavedModel
-from keras_attention.serving._scheduler import Arrays, Caller, Scheduler, Target
+from keras_attention.serving._server._config import Limits
+from keras_attention.serving._server._metrics import Metrics
+from keras_attention.serving._server._predict import read_inputs, signature_name
+from keras_attention.serving._server._registry import ServedModel
+from keras_attention.serving._server._saved_model import SavedModel
+from keras_attention.serving._server._scheduler import Caller, Scheduler, Target
+from keras_attention.serving._tensor_proto import Arrays
 
 
 class Service:

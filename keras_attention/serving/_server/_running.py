@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_attention.serving import _grpc_server, _http_server
-from keras_attention.serving._config import ModelConfig, ServerConfig
-from keras_attention.serving._metrics import Metrics
-from keras_attention.serving._registry import ServedModel
-from keras_attention.serving._saved_model import SavedModel
-from keras_attention.serving._scheduler import Scheduler
-from keras_attention.serving._service import Service
-from keras_attention.serving._warmup import load_warm
+from keras_attention.serving._server import _grpc_port, _http_port
+from keras_attention.serving._server._config import ModelConfig, ServerConfig
+from keras_attention.serving._server._metrics import Metrics
+from keras_attention.serving._server._registry import ServedModel
+from keras_attention.serving._server._saved_model import SavedModel
+from keras_attention.serving._server._scheduler import Scheduler
+from keras_attention.serving._server._service import Service
+from keras_attention.serving._server._warmup import load_warm
 
 _log = logging.getLogger(__name__)
 
@@ -66,9 +66,9 @@ def _listening(service: Service, config: ServerConfig) -> Iterator[Addresses]:
     """Both ports, which drain side by side so that neither takes requests meanwhile."""
     grpc_port, rest_port, rest = contextlib.ExitStack(), contextlib.ExitStack(), None
     try:
-        grpc = grpc_port.enter_context(_grpc_server.listen(service, config))
+        grpc = grpc_port.enter_context(_grpc_port.listen(service, config))
         if config.rest_port is not None:
-            rest = rest_port.enter_context(_http_server.listen(service, config))
+            rest = rest_port.enter_context(_http_port.listen(service, config))
         yield Addresses(grpc, rest)
     finally:
         draining = threading.Thread(target=rest_port.close, name="serve-drain", daemon=True)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from keras_attention.serving import _tensor_proto
-from keras_attention.serving._config import Limits
 from keras_attention.serving._errors import InvalidRequestError
-from keras_attention.serving._saved_model import SavedModel, with_defaults
+from keras_attention.serving._server._config import Limits
+from keras_attention.serving._server._saved_model import SavedModel, with_defaults
 
 
 def signature_name(request: Any) -> str:
@@ -20,7 +20,7 @@ def read_inputs(model: SavedModel, request: Any, limits: Limits) -> dict[str, np
     _check_types(request.inputs, signature)
     _check_size(request.inputs, limits)
     inputs = {name: _tensor_proto.decode(tensor) for name, tensor in request.inputs.items()}
-    return with_defaults(signature, inputs)
+    return with_defaults(signature, inputs)  # here already, so that a batch can count their rows
 
 
 def _check_types(inputs: Any, signature: Any) -> None:

@@ -4,18 +4,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import (
-    descriptor_pb2,
-    descriptor_pool,
-    message_factory,
-    text_format,
-    wrappers_pb2,
-)
+from google.protobuf import text_format
 from tensorflow_serving.config import model_server_config_pb2
 
 from keras_attention.errors import InputError
-from keras_attention.serving import _versions
-from keras_attention.serving._config import Batching, ModelConfig
+from keras_attention.serving._schema import message_classes
+from keras_attention.serving._server import _policies
+from keras_attention.serving._server._config import Batching, ModelConfig
 
 _BATCHING_RANGES = {
     "max_batch_size": (1, 2**31),
@@ -23,19 +18,23 @@ _BATCHING_RANGES = {
     "max_enqueued_batches": (1, 2**63),
     "num_batch_threads": (1, 1024),
 }
-# `tensorflow-serving-api` lacks these messages. Text needs only names and types, and a field that
-# is left out here is refused by name.
-_SCHEMA: dict[str, dict[str, dict[str, str]]] = {
-    "BatchingParameters": {
-        **{name: {"type_name": ".google.protobuf.Int64Value"} for name in _BATCHING_RANGES},
-        "allowed_batch_sizes": {"type": "TYPE_INT64", "label": "LABEL_REPEATED"},
-        # These two change nothing here: rows of unlike shapes run in separate batches.
-        "thread_pool_name": {"type_name": ".google.protobuf.StringValue"},
-        "pad_variable_length_inputs": {"type": "TYPE_BOOL"},
-    },
-    "PrometheusConfig": {"enable": {"type": "TYPE_BOOL"}, "path": {"type": "TYPE_STRING"}},
-    "MonitoringConfig": {"prometheus_config": {"type_name": ".PrometheusConfig"}},
-}
+# `tensorflow-serving-api` lacks these messages. Text has no use for the fields' numbers, and a
+# field that is left out here is refused by name.
+_MESSAGES = message_classes(
+    {
+        "Int64Value": {"value": (1, "int64")},
+        "StringValue": {"value": (1, "string")},
+        "BatchingParameters": {
+            **{name: (at, "Int64Value") for at, name in enumerate(_BATCHING_RANGES, 1)},
+            "allowed_batch_sizes": (6, "repeated int64"),
+            # These two change nothing here: rows of unlike shapes run in separate batches.
+            "thread_pool_name": (5, "StringValue"),
+            "pad_variable_length_inputs": (7, "bool"),
+        },
+        "PrometheusConfig": {"enable": (1, "bool"), "path": (2, "string")},
+        "MonitoringConfig": {"prometheus_config": (1, "PrometheusConfig")},
+    }
+)
 
 
 def read_models(path: Path) -> list[ModelConfig]:
@@ -49,7 +48,7 @@ def read_models(path: Path) -> list[ModelConfig]:
 
 
 def read_batching(path: Path) -> Batching:
-    message = _parse(path, _declared("BatchingParameters"))
+    message = _parse(path, _MESSAGES["BatchingParameters"]())
     given = {n: getattr(message, n).value for n in _BATCHING_RANGES if message.HasField(n)}
     for name, value in given.items():
         low, high = _BATCHING_RANGES[name]
@@ -64,7 +63,7 @@ def read_batching(path: Path) -> Batching:
 
 def read_metrics_path(path: Path) -> str | None:
     """Where to serve the metrics, if at all."""
-    prometheus = _parse(path, _declared("MonitoringConfig")).prometheus_config
+    prometheus = _parse(path, _MESSAGES["MonitoringConfig"]()).prometheus_config
     if prometheus.path and not prometheus.path.startswith("/"):
         raise InputError(f"{path}: the path must begin with /")
     return (prometheus.path or "/monitoring/prometheus/metrics") if prometheus.enable else None
@@ -82,11 +81,11 @@ def _model(entry: Any, place: str) -> ModelConfig:
         raise InputError(f"{place} has a logging_config, which this server does not support")
     choice = entry.model_version_policy
     if choice.HasField("all"):
-        policy = _versions.every()
+        policy = _policies.every()
     elif choice.HasField("specific"):
-        policy = _versions.specific(*choice.specific.versions)
+        policy = _policies.specific(*choice.specific.versions)
     else:
-        policy = _versions.latest(choice.latest.num_versions or 1)
+        policy = _policies.latest(choice.latest.num_versions or 1)
     return ModelConfig(entry.name, Path(entry.base_path), policy, dict(entry.version_labels))
 
 
@@ -95,19 +94,3 @@ def _parse(path: Path, message: Any) -> Any:
         return text_format.Parse(path.read_text(encoding="utf-8-sig"), message)
     except (text_format.ParseError, UnicodeDecodeError) as error:
         raise InputError(f"cannot use {path}: {error}") from error
-
-
-def _declared(name: str) -> Any:
-    """An empty message of `_SCHEMA`."""
-    wrappers = wrappers_pb2.DESCRIPTOR
-    file = descriptor_pb2.FileDescriptorProto(
-        name="config.proto", syntax="proto3", dependency=[wrappers.name]
-    )
-    for message_name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=message_name)
-        for number, (field, options) in enumerate(fields.items(), 1):
-            message.field.add(name=field, number=number, **{"label": "LABEL_OPTIONAL", **options})
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(wrappers.serialized_pb)
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))()

@@ -1,7 +1,6 @@
 """The queue between callers and models, which joins requests into batches if asked to."""
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -12,18 +11,20 @@ from typing import NamedTuple, Self
 import numpy as np
 from grpc import StatusCode
 
-from keras_attention.serving._config import Batching
+from keras_attention import _cores
+from keras_attention.serving._deadlines import seconds_until
 from keras_attention.serving._errors import (
     DeadlineExceededError,
     InvalidRequestError,
     ServingError,
     UnavailableError,
 )
-from keras_attention.serving._metrics import Metrics
-from keras_attention.serving._saved_model import SavedModel
+from keras_attention.serving._server._config import Batching
+from keras_attention.serving._server._metrics import Metrics
+from keras_attention.serving._server._saved_model import SavedModel
+from keras_attention.serving._tensor_proto import Arrays
 
-Arrays = dict[str, np.ndarray]
-_UNBATCHED_RUNS = min(4 * (os.cpu_count() or 1), 64)
+_UNBATCHED_RUNS = min(4 * _cores.COUNT, 64)
 
 
 class Caller(NamedTuple):
@@ -80,7 +81,7 @@ class Scheduler:
         with self._changed:
             self._closing = True
             for job in self._queue:
-                job.result.set_exception(_stopping())
+                job.result.set_exception(stopping())
             self._queue.clear()
             self._changed.notify_all()
         for thread in self._threads:
@@ -94,18 +95,18 @@ class Scheduler:
         else:
             self._run_alone(job)
         try:
-            return job.result.result(_seconds_until(caller.deadline))
+            return job.result.result(seconds_until(caller.deadline))
         except TimeoutError:
             with self._changed:
                 self._queue.pop(job, None)
             raise _expired() from None
 
     def _run_alone(self, job: _Job) -> None:
-        if not self._unbatched_places.acquire(timeout=_seconds_until(job.caller.deadline)):
+        if not self._unbatched_places.acquire(timeout=seconds_until(job.caller.deadline)):
             raise _expired()
         try:
             if self._closing:
-                raise _stopping()
+                raise stopping()
             self._settle([job])
         finally:
             self._unbatched_places.release()
@@ -113,7 +114,7 @@ class Scheduler:
     def _enqueue(self, job: _Job, batching: Batching) -> None:
         with self._changed:
             if self._closing:
-                raise _stopping()
+                raise stopping()
             job.rows = _count_rows(job.inputs, batching.max_batch_size)
             waiting = sum(other.rows for other in self._queue if other.target == job.target)
             if waiting + job.rows > batching.max_batch_size * batching.max_enqueued_batches:
@@ -138,7 +139,7 @@ class Scheduler:
                     if self._queue:
                         self._changed.notify()
                     return jobs
-                self._changed.wait(_seconds_until(due))
+                self._changed.wait(seconds_until(due))
             return []
 
     def _first_due(self, batching: Batching) -> tuple[list[_Job], float]:
@@ -178,7 +179,7 @@ class Scheduler:
     def _compute(self, jobs: Sequence[_Job]) -> list[Arrays]:
         model, signature, outputs = jobs[0].target
         # The earliest deadline, or a request that never ends would outlive its own.
-        timeout = _seconds_until(min(job.caller.deadline for job in jobs))
+        timeout = seconds_until(min(job.caller.deadline for job in jobs))
         if not self._batching:
             return [model.run(jobs[0].inputs, signature, outputs=outputs, timeout=timeout)]
         rows = sum(job.rows for job in jobs)
@@ -192,15 +193,11 @@ class Scheduler:
         return _split(results, jobs, size)
 
 
-def _seconds_until(moment: float) -> float | None:
-    return None if moment == math.inf else max(moment - time.monotonic(), 0)
-
-
 def _expired() -> ServingError:
     return DeadlineExceededError("the deadline passed before the request was answered")
 
 
-def _stopping() -> ServingError:
+def stopping() -> ServingError:
     return UnavailableError("the server is stopping")
 
 

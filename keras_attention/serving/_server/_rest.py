@@ -12,10 +12,11 @@ from google.protobuf import json_format
 from grpc import StatusCode
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, predict_pb2
 
-from keras_attention.serving import _json_tensors, _tensor_proto, _transport
+from keras_attention.serving import _tensor_proto
 from keras_attention.serving._errors import InvalidRequestError, ServingError
-from keras_attention.serving._scheduler import Caller
-from keras_attention.serving._service import Service
+from keras_attention.serving._server import _json_tensors, _transport
+from keras_attention.serving._server._scheduler import Caller
+from keras_attention.serving._server._service import Service
 
 _ROUTE = re.compile(
     "/v1/models/(?P<name>[^/:]+)"

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_attention._formats import find_versions
 from keras_attention.errors import InputError
-from keras_attention.serving import _memory
-from keras_attention.serving._config import ModelConfig
 from keras_attention.serving._errors import ModelNotFoundError
-from keras_attention.serving._saved_model import SavedModel
-from keras_attention.serving._versions import find_versions
+from keras_attention.serving._server import _memory
+from keras_attention.serving._server._config import ModelConfig
+from keras_attention.serving._server._saved_model import SavedModel
 
 _log = logging.getLogger(__name__)
 _Listing = frozenset[tuple[str, int, int]]

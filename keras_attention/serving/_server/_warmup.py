@@ -9,14 +9,14 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
+from keras_attention import _formats
 from keras_attention.errors import InputError
-from keras_attention.serving._config import Limits
 from keras_attention.serving._errors import ServingError
-from keras_attention.serving._metrics import Metrics
-from keras_attention.serving._predict import read_inputs, signature_name
-from keras_attention.serving._saved_model import SavedModel
+from keras_attention.serving._server._config import Limits
+from keras_attention.serving._server._metrics import Metrics
+from keras_attention.serving._server._predict import read_inputs, signature_name
+from keras_attention.serving._server._saved_model import SavedModel
 
-_FILE = "assets.extra/tf_serving_warmup_requests"
 _MAX_RECORDS = 1000
 _UNLIMITED = Limits(sys.maxsize, sys.maxsize)  # the file is as trusted as the model beside it
 # Valid in the file, but they warm up calls that this server does not offer.
@@ -25,7 +25,7 @@ _SKIPPED_KINDS = ("classify_log", "regress_log", "multi_inference_log")
 
 def load_warm(version_dir: Path, metrics: Metrics | None = None) -> SavedModel:
     """Load a version and replay its warm-up file, if it has one. Any fault fails the load."""
-    model, path = SavedModel(version_dir), version_dir / _FILE
+    model, path = SavedModel(version_dir), version_dir / _formats.EXPORT_WARM_UP
     try:
         if path.exists():
             started, count = time.monotonic(), _replay(model, path)

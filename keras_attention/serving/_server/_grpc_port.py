@@ -16,12 +16,13 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
 )
 
-from keras_attention.serving import _transport
-from keras_attention.serving._config import ServerConfig
-from keras_attention.serving._scheduler import Caller
-from keras_attention.serving._service import Service
+from keras_attention.serving._deadlines import deadline_in
+from keras_attention.serving._server import _transport
+from keras_attention.serving._server._config import ServerConfig
+from keras_attention.serving._server._scheduler import Caller, stopping
+from keras_attention.serving._server._service import Service
 
-_NO_DEADLINE_SECONDS = 1e9  # gRPC reports the lack of a deadline as one centuries away
+_REFUSING_SECONDS = 0.3
 # Reflection describes only what is imported, and the stubs do not import these two modules.
 _SERVICES = {
     **model_service_pb2.DESCRIPTOR.services_by_name,
@@ -42,7 +43,7 @@ def listen(service: Service, config: ServerConfig) -> Iterator[str]:
     prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(servicer, server)
     model_service_pb2_grpc.add_ModelServiceServicer_to_server(servicer, server)
     names = [descriptor.full_name for descriptor in _SERVICES.values()]
-    checker = health.HealthServicer()
+    checker = _Health()
     if config.health:
         for name in ("", *_SERVICES, *names):  # TF Serving knows the bare names
             checker.set(name, health_pb2.HealthCheckResponse.SERVING)
@@ -58,20 +59,47 @@ def listen(service: Service, config: ServerConfig) -> Iterator[str]:
         yield _transport.address(config.host, port)
     finally:
         checker.enter_graceful_shutdown()
-        server.stop(config.drain_seconds).wait()
+        servicer.refuse_backlog()
+        stopped = server.stop(config.drain_seconds)
+        checker.end_watches()
+        stopped.wait()
         workers.shutdown(wait=False, cancel_futures=True)
+
+
+class _Health(health.HealthServicer):
+    """A watch is a call that never ends, so it would hold up a stop for the whole grace period."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._watches: set[grpc.ServicerContext] = set()
+
+    def Watch(self, request: Any, context: grpc.ServicerContext, *callback: Any) -> Any:
+        self._watches.add(context)
+        context.add_callback(lambda: self._watches.discard(context))
+        return super().Watch(request, context, *callback)
+
+    def end_watches(self) -> None:
+        for context in list(self._watches):
+            context.cancel()
 
 
 class _Servicer:
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._last_call, self._stopping = -math.inf, False
+
+    def refuse_backlog(self) -> None:
+        """Answer UNAVAILABLE, which clients retry, to calls that gRPC's own stop would cancel."""
+        self._stopping = True
+        if time.monotonic() - self._last_call < _REFUSING_SECONDS:
+            time.sleep(_REFUSING_SECONDS)
 
     def Predict(self, request: Any, context: grpc.ServicerContext) -> Any:
-        remaining = context.time_remaining()
-        if remaining is None or remaining > _NO_DEADLINE_SECONDS:
-            remaining = math.inf
-        caller = Caller(time.monotonic() + remaining, context.is_active)
+        self._last_call = time.monotonic()
+        caller = Caller(deadline_in(context.time_remaining()), context.is_active)
         with _errors_as_status(context):
+            if self._stopping:
+                raise stopping()
             return self._service.predict(request, caller)
 
     def GetModelMetadata(self, request: Any, context: grpc.ServicerContext) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 
 from keras_attention.errors import InputError
-from keras_attention.serving._calls import Call, Method
+from keras_attention.serving._client._calls import Call, Method
 
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 
@@ -71,13 +71,13 @@ class Channel:
 def _header(key: str, value: str | bytes) -> tuple[str, str | bytes]:
     """Refuse what gRPC would refuse later, with a message that would show the secret value."""
     if not re.fullmatch(r"[0-9a-z_.-]+", key):
-        raise InputError(f"{key!r} cannot be a key of call_metadata: use letters, digits and -_.")
+        raise InputError(f"{key!r} cannot be a key of headers: use letters, digits and -_.")
     if key.endswith("-bin"):
         if not isinstance(value, bytes):
-            raise InputError(f"the value of {key!r} in call_metadata must be bytes")
+            raise InputError(f"the value of {key!r} in headers must be bytes")
     elif not (isinstance(value, str) and value.isascii() and value.isprintable()):
         raise InputError(
-            f"the value of {key!r} in call_metadata must be a str of printable ASCII, with no "
+            f"the value of {key!r} in headers must be a str of printable ASCII, with no "
             "line end; bytes need a key that ends in -bin"
         )
     return key, value

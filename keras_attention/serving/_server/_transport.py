@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from grpc import StatusCode
 
 from keras_attention.errors import InputError
-from keras_attention.serving._config import Limits
 from keras_attention.serving._errors import ServingError
+from keras_attention.serving._server._config import Limits
 
 _log = logging.getLogger(__name__)
 _MAX_ERROR_BYTES = 1024  # over gRPC the text travels in a header, and clients refuse long ones

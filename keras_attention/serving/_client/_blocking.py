@@ -8,9 +8,9 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_attention.serving._base_client import BaseClient
-from keras_attention.serving._calls import Call, Pause, Steps, T, warn_of_truncation
-from keras_attention.serving._replies import ModelMetadata, VersionStatus
+from keras_attention.serving._client._base import BaseClient, closed_meanwhile
+from keras_attention.serving._client._calls import Call, Pause, Steps, T, warn_of_truncation
+from keras_attention.serving._client._replies import ModelMetadata, VersionStatus
 
 
 class Client(BaseClient):
@@ -29,12 +29,12 @@ class Client(BaseClient):
         version: The version to ask. By default the highest loaded one answers.
         label: A version label, in place of `version`.
         timeout: Seconds allowed for each request with its retries, or None for no limit.
-            A method's own `timeout` overrides it.
+            A method's own `timeout` overrides it; there, `math.inf` is no limit.
         retries: How often to try again, with growing pauses, while the server is unreachable or
             overloaded. No other failure is retried.
         batch_size: The most texts that `translate` sends in one request.
         credentials: For TLS, such as `grpc.ssl_channel_credentials()`.
-        call_metadata: Headers for every request, such as `{"authorization": "Bearer ..."}`.
+        headers: Headers for every request, such as `{"authorization": "Bearer ..."}`.
     """
 
     def translate(self, texts: Iterable[str], *, timeout: float | None = None) -> list[str]:
@@ -86,6 +86,7 @@ class Client(BaseClient):
         self._channel = self._endpoint.open(grpc)
 
     def _carry_out(self, steps: Steps[T]) -> T:
+        self._require_open()
         outcome = None
         while True:
             try:
@@ -99,7 +100,8 @@ class Client(BaseClient):
                 outcome = self._send(step)
 
     def _send(self, call: Call) -> Any:
-        self._require_open()
+        if self._closed:
+            raise closed_meanwhile()
         try:
             return self._channel.send(call)
         except grpc.RpcError as error:

@@ -8,10 +8,9 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_attention.serving._base_client import BaseClient
-from keras_attention.serving._calls import Call, Pause, Steps, T, warn_of_truncation
-from keras_attention.serving._errors import ServingError
-from keras_attention.serving._replies import ModelMetadata, VersionStatus
+from keras_attention.serving._client._base import BaseClient, closed_meanwhile
+from keras_attention.serving._client._calls import Call, Pause, Steps, T, warn_of_truncation
+from keras_attention.serving._client._replies import ModelMetadata, VersionStatus
 
 
 class AsyncClient(BaseClient):
@@ -23,7 +22,7 @@ class AsyncClient(BaseClient):
     ```
 
     It may be made before the event loop runs, and the tasks of one loop may share it. Cancelling
-    a task cancels its request on the server too.
+    a task cancels its request, which the server then drops unless it is already running.
     """
 
     async def translate(self, texts: Iterable[str], *, timeout: float | None = None) -> list[str]:
@@ -72,6 +71,7 @@ class AsyncClient(BaseClient):
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def _carry_out(self, steps: Steps[T]) -> T:
+        self._require_open()
         outcome = None
         while True:
             try:
@@ -85,7 +85,8 @@ class AsyncClient(BaseClient):
                 outcome = await self._send(step)
 
     async def _send(self, call: Call) -> Any:
-        self._require_open()
+        if self._closed:
+            raise closed_meanwhile()
         # A channel belongs to the loop that opened it, and each `asyncio.run` has a new loop.
         if (loop := asyncio.get_running_loop()) is not self._loop:
             self._channel, self._loop = self._endpoint.open(grpc.aio), loop
@@ -96,5 +97,5 @@ class AsyncClient(BaseClient):
         except asyncio.CancelledError:
             # gRPC reports a closed channel in this way too, which would end a task in silence.
             if self._closed and not ((task := asyncio.current_task()) and task.cancelling()):
-                raise ServingError("the client was closed", grpc.StatusCode.CANCELLED) from None
+                raise closed_meanwhile() from None
             raise

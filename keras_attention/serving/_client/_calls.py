@@ -7,7 +7,6 @@ loop that carries these steps out.
 
 import itertools
 import math
-import random
 import time
 import warnings
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -17,23 +16,27 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_attention import _checks
 from keras_attention.errors import InputError, TruncationWarning
-from keras_attention.serving import _messages, _tensor_proto
-from keras_attention.serving._casting import cast
-from keras_attention.serving._errors import (
-    DeadlineExceededError,
-    InvalidRequestError,
-    ModelNotFoundError,
-    ServingError,
-    UnavailableError,
-    error_for,
-)
-from keras_attention.serving._replies import (
+from keras_attention.serving import _tensor_proto
+from keras_attention.serving._client import _messages
+from keras_attention.serving._client._casting import cast
+from keras_attention.serving._client._failures import backoff, explain
+from keras_attention.serving._client._replies import (
     ModelMetadata,
     VersionStatus,
     read_metadata,
     read_statuses,
 )
+from keras_attention.serving._deadlines import deadline_in, seconds_until
+from keras_attention.serving._errors import (
+    DeadlineExceededError,
+    InvalidRequestError,
+    ModelNotFoundError,
+    UnavailableError,
+    unknown_signature,
+)
+from keras_attention.serving._tensor_proto import Arrays
 
 
 class Method(NamedTuple):
@@ -53,7 +56,6 @@ class Pause(NamedTuple):
 
 T = TypeVar("T")
 Steps = Generator[Call | Pause, Any, T]
-Arrays = dict[str, np.ndarray]
 
 _PREDICT = Method("/tensorflow.serving.PredictionService/Predict", _messages.PredictResponse)
 _METADATA = Method(
@@ -80,14 +82,13 @@ class Calls:
     ) -> None:
         if version is not None and label is not None:
             raise InputError("give a version or a label, not both")
-        if timeout is not None and not timeout > 0:
-            raise InputError(f"timeout must be positive or None, but is {timeout}")
-        if retries < 0:
-            raise InputError(f"retries must be at least 0, but is {retries}")
-        if batch_size < 1:
-            raise InputError(f"batch_size must be at least 1, but is {batch_size}")
-        self._address, self._timeout = address, timeout
-        self._retries, self._batch_size = retries, batch_size
+        if label is not None and not (isinstance(label, str) and label):
+            raise InputError(f"`label` must be the name of a version. Received: {label!r}")
+        version = _checks.optional_whole_number("version", version, 0)
+        self._address = address
+        self._timeout = None if timeout is None else _check_timeout(timeout)
+        self._retries = _checks.whole_number("retries", retries, 0)
+        self._batch_size = _checks.whole_number("batch_size", batch_size)
         self._spec = _messages.ModelSpec(
             name=model, version=None if version is None else {"value": version}, version_label=label
         )
@@ -155,12 +156,12 @@ class Calls:
 
     def wait_until_ready(self, timeout: float) -> Steps[None]:
         # Metadata is looked up as a prediction is, whereas a status ignores labels.
-        deadline, obstacle = time.monotonic() + timeout, None
+        deadline, obstacle = deadline_in(_check_timeout(timeout)), None
         for attempt in itertools.count():
-            reply = yield Call(_METADATA, self._metadata_request(), _time_left(deadline))
+            reply = yield Call(_METADATA, self._metadata_request(), seconds_until(deadline))
             if not isinstance(reply, grpc.RpcError):
                 return
-            error = self._explain(reply, timeout)
+            error = explain(reply, self._address, timeout)
             if isinstance(error, UnavailableError | ModelNotFoundError):
                 obstacle = error
             elif not isinstance(error, DeadlineExceededError):
@@ -170,7 +171,7 @@ class Calls:
                     f"model {self._spec.name!r} is not ready after {timeout:g} s: "
                     f"{obstacle or error}"
                 )
-            yield Pause(min(_backoff(attempt), left))
+            yield Pause(min(backoff(attempt), left))
 
     def _metadata_request(self) -> Any:
         return _messages.GetModelMetadataRequest(
@@ -189,28 +190,20 @@ class Calls:
 
     def _call(self, method: Method, request: Any, timeout: float | None) -> Steps[Any]:
         """One request. Its retries share its deadline."""
-        timeout = self._timeout if timeout is None else timeout
-        deadline = None if timeout is None else time.monotonic() + timeout
+        timeout = self._timeout if timeout is None else _check_timeout(timeout)
+        deadline = deadline_in(timeout)
         for attempt in itertools.count():
-            reply = yield Call(method, request, _time_left(deadline))
+            reply = yield Call(method, request, seconds_until(deadline))
             if not isinstance(reply, grpc.RpcError):
                 return reply
-            pause, left = _backoff(attempt), _time_left(deadline)
+            pause, left = backoff(attempt), seconds_until(deadline)
             if (
                 reply.code() != grpc.StatusCode.UNAVAILABLE
                 or attempt == self._retries
                 or (left is not None and left <= pause)
             ):
-                raise self._explain(reply, timeout)
+                raise explain(reply, self._address, timeout)
             yield Pause(pause)
-
-    def _explain(self, error: grpc.RpcError, timeout: float | None) -> ServingError:
-        code, details = error.code(), error.details() or error.code().name
-        if code == grpc.StatusCode.DEADLINE_EXCEEDED and timeout is not None:
-            return error_for(code, f"no answer from {self._address} within {timeout:g} s")
-        if code == grpc.StatusCode.UNAVAILABLE and (reason := _connection_fault(details)):
-            return error_for(code, f"cannot reach a server at {self._address}: {reason}")
-        return error_for(code, f"{self._address}: {details}")
 
 
 def warn_of_truncation(positions: Sequence[int], total: int) -> None:
@@ -223,12 +216,13 @@ def warn_of_truncation(positions: Sequence[int], total: int) -> None:
         warnings.warn(message, TruncationWarning, stacklevel=3)
 
 
+def _check_timeout(seconds: float) -> float:
+    return seconds if seconds == math.inf else _checks.positive("timeout", seconds)
+
+
 def _cast_inputs(inputs: Mapping[str, ArrayLike], metadata: ModelMetadata, name: str) -> Arrays:
     if name not in metadata.signatures:
-        raise InvalidRequestError(
-            f"no signature is named {name!r}; there are {list(metadata.signatures)}",
-            grpc.StatusCode.FAILED_PRECONDITION,
-        )
+        raise unknown_signature(name, metadata.signatures)
     specs, arrays = metadata.signatures[name].inputs, {}
     for key, value in inputs.items():
         if key not in specs:
@@ -237,31 +231,3 @@ def _cast_inputs(inputs: Mapping[str, ArrayLike], metadata: ModelMetadata, name:
             raise InvalidRequestError(f"input {key!r} has a type that NumPy lacks")
         arrays[key] = cast(key, value, dtype)
     return arrays
-
-
-def _connection_fault(details: str) -> str | None:
-    """A few words in place of gRPC's account of a failed connection, if that is what this is."""
-    details = details.lower()
-    if "resolving" in details or "dns resolution" in details:
-        return "the host name is unknown"
-    if not details.startswith("failed to connect"):
-        return None
-    if "connection refused" in details:
-        return "connection refused; is it running?"
-    if "ssl" in details or "tls" in details:
-        return "the TLS handshake failed"
-    return "the connection failed"
-
-
-def _time_left(deadline: float | None) -> float | None:
-    if deadline is None or deadline == math.inf:  # gRPC takes infinity for a time long past
-        return None
-    return max(deadline - time.monotonic(), 0)
-
-
-_jitter = random.Random()  # its own, so that retries leave a seeded program's numbers alone
-
-
-def _backoff(attempt: int) -> float:
-    """From 0.1 s, doubling up to 1.6 s, with jitter so that clients do not return together."""
-    return 0.1 * 2 ** min(attempt, 4) * _jitter.uniform(0.8, 1.2)

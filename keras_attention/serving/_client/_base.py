@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import grpc
 
 from keras_attention.errors import InputError
-from keras_attention.serving._calls import Calls
-from keras_attention.serving._channel import Endpoint
+from keras_attention.serving._client._calls import Calls
+from keras_attention.serving._client._channel import Endpoint
+from keras_attention.serving._errors import ServingError
 
 
 class BaseClient(abc.ABC):
@@ -22,7 +23,7 @@ class BaseClient(abc.ABC):
         retries: int = 4,
         batch_size: int = 64,
         credentials: grpc.ChannelCredentials | None = None,
-        call_metadata: Mapping[str, str | bytes] | None = None,
+        headers: Mapping[str, str | bytes] | None = None,
     ) -> None:
         self._calls = Calls(
             address,
@@ -33,7 +34,7 @@ class BaseClient(abc.ABC):
             retries=retries,
             batch_size=batch_size,
         )
-        self._endpoint = Endpoint(address, credentials, call_metadata or {})
+        self._endpoint = Endpoint(address, credentials, headers or {})
         self._closed = False
         self._set_up()
 
@@ -43,3 +44,7 @@ class BaseClient(abc.ABC):
     def _require_open(self) -> None:
         if self._closed:
             raise InputError("this client is closed")
+
+
+def closed_meanwhile() -> ServingError:
+    return ServingError("the client was closed", grpc.StatusCode.CANCELLED)

@@ -13,7 +13,12 @@ import tensorflow as tf
 from grpc import StatusCode
 
 from keras_attention.errors import InputError
-from keras_attention.serving._errors import InvalidRequestError, code_numbered, error_for
+from keras_attention.serving._errors import (
+    InvalidRequestError,
+    code_numbered,
+    error_for,
+    unknown_signature,
+)
 
 _INIT_OP = "__saved_model_init_op"  # listed among the signatures, but not one to call
 
@@ -60,10 +65,7 @@ class SavedModel:
     def signature(self, name: str) -> Any:
         """The `SignatureDef` to run under this name."""
         if name not in self.signatures or name == _INIT_OP:
-            known = _listed(self.signatures.keys() - {_INIT_OP})
-            raise error_for(
-                StatusCode.FAILED_PRECONDITION, f"no signature is named {name!r}; there are {known}"
-            )
+            raise unknown_signature(name, self.signatures.keys() - {_INIT_OP})
         signature = self.signatures[name]
         if not all(info.name for info in (*signature.inputs.values(), *signature.outputs.values())):
             raise error_for(
@@ -108,8 +110,11 @@ def _register_text_ops() -> None:
     """The stock server has them too. Importing `tensorflow_text` would import Keras."""
     package = importlib.util.find_spec("tensorflow_text")
     assert package and package.origin
-    for library in sorted(Path(package.origin).parent.glob("python/*/_*.so")):
+    libraries = sorted(Path(package.origin).parent.glob("python/*/_*.so"))
+    for library in libraries:
         tf.load_op_library(str(library))
+    if not libraries:  # a release that keeps them elsewhere
+        importlib.import_module(package.name)
 
 
 def with_defaults(signature: Any, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -16,7 +16,6 @@ _DTYPES = {
     *("bool", "string"),
 }
 _TYPES_BY_KIND: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}}
-_MAX_RANK = 32
 _RAW = "surrogateescape"  # as in TF Serving, bytes that are not UTF-8 pass through unchanged
 
 
@@ -102,8 +101,8 @@ def _to_array(value: Any, dtype: np.dtype) -> np.ndarray:
     items = [value]
     while items and isinstance(items[0], list):
         shape.append(len(items[0]))
-        if len(shape) > _MAX_RANK:
-            raise ValueError(f"it has more than {_MAX_RANK} dimensions")
+        if len(shape) > _tensor_proto.MAX_RANK:
+            raise ValueError(f"it has more than {_tensor_proto.MAX_RANK} dimensions")
         if not all(isinstance(item, list) and len(item) == shape[-1] for item in items):
             raise ValueError("its lists differ in length")
         items = [inner for item in items for inner in item]

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_attention._utf8 import as_bytes
 from keras_attention.serving._errors import InvalidRequestError
 
 # The kinds of NumPy type that each kind can be made from without changing what values mean.
@@ -36,9 +37,5 @@ def _cast_strings(name: str, value: ArrayLike) -> np.ndarray:
             raise InvalidRequestError(
                 f"input {name!r} must hold str or bytes, but holds {type(item).__name__}"
             )
-        try:
-            # Bytes that were read with surrogate escapes go out as they came in.
-            flat[index] = item.encode(errors="surrogateescape") if isinstance(item, str) else item
-        except UnicodeEncodeError:
-            raise InvalidRequestError(f"input {name!r} holds a lone surrogate") from None
+        flat[index] = as_bytes(item) if isinstance(item, str) else item
     return array

@@ -1,30 +1,25 @@
 """The REST API, the metrics and the page on an HTTP port."""
 
 import asyncio
-import base64
 import contextlib
-import hashlib
-import json
 import logging
-import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Executor
-from importlib import resources
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from keras_attention.serving import _rest, _transport
-from keras_attention.serving._config import ServerConfig
 from keras_attention.serving._errors import (
     DeadlineExceededError,
     InvalidRequestError,
     UnavailableError,
 )
-from keras_attention.serving._scheduler import Caller
-from keras_attention.serving._service import Service
+from keras_attention.serving._server import _page, _rest, _transport
+from keras_attention.serving._server._config import ServerConfig
+from keras_attention.serving._server._scheduler import Caller, stopping
+from keras_attention.serving._server._service import Service
 
 _SILENT = logging.Logger(__name__, logging.CRITICAL)  # aiohttp's messages quote malformed requests
 _NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
@@ -94,7 +89,9 @@ class _Handler:
             if request.path == self._config.metrics_path:
                 return web.Response(text=self._service.metrics.text(), headers=_NO_SNIFFING)
             if request.path == "/":
-                return _page([model.name for model in self._config.models])
+                html, policy = _page.render([model.name for model in self._config.models])
+                headers = {"Content-Security-Policy": policy, **_NO_SNIFFING}
+                return web.Response(text=html, content_type="text/html", headers=headers)
         if not request.path.startswith("/v1/"):
             raise web.HTTPNotFound
         try:
@@ -107,7 +104,7 @@ class _Handler:
 
     async def _call(self, request: web.Request) -> tuple[int, bytes]:
         if self._draining:  # a connection that was kept alive can still bring requests
-            raise UnavailableError("the server is stopping")
+            raise stopping()
         seconds, left = self._config.rest_timeout_seconds, threading.Event()
         caller = Caller(time.monotonic() + seconds, lambda: not left.is_set())
         body = await self._body(request, seconds)
@@ -135,23 +132,3 @@ class _Handler:
             raise InvalidRequestError("the body is incomplete or wrongly framed") from None
         finally:
             self._uploads -= 1
-
-
-def _page(models: Sequence[str]) -> web.Response:
-    page = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    # Without "<", no name can end the script element or open a comment in it.
-    page = page.replace('"__MODELS__"', json.dumps(models).replace("<", r"\u003c"))
-    policy = (
-        f"default-src 'none'; script-src {_hashes(page, 'script')}; "
-        f"style-src {_hashes(page, 'style')}; connect-src 'self'; img-src data:; "
-        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    )
-    headers = {"Content-Security-Policy": policy, **_NO_SNIFFING}
-    return web.Response(text=page, content_type="text/html", headers=headers)
-
-
-def _hashes(page: str, tag: str) -> str:
-    """The sources with which a Content-Security-Policy allows just these inline elements."""
-    texts = re.findall(f"<{tag}[^>]*>(.*?)</{tag}>", page, re.DOTALL)
-    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for text in texts)
-    return " ".join(f"'sha256-{digest.decode()}'" for digest in digests)

@@ -4,11 +4,8 @@ The generated modules import all of TensorFlow. These have the same field number
 that the wire carries, and a pool of their own, so that both can live in one process.
 """
 
-from typing import Any
+from keras_attention.serving._schema import message_classes
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-# Field names to their numbers and types. Enums are read as int32, and maps have string keys.
 _SCHEMA = {
     "Any": {"value": (2, "bytes")},
     "Int64Value": {"value": (1, "int64")},
@@ -60,47 +57,13 @@ _SCHEMA = {
     "GetModelStatusResponse": {"model_version_status": (1, "repeated ModelVersionStatus")},
 }
 
+_CLASSES = message_classes(_SCHEMA)
 
-def _add_field(message: descriptor_pb2.DescriptorProto, name: str, number: int, spec: str) -> None:
-    form, _, kind = spec.rpartition(" ")
-    label = "LABEL_REPEATED" if form else "LABEL_OPTIONAL"
-    if form == "map":
-        entry = message.nested_type.add(name=f"{name.title().replace('_', '')}Entry")
-        entry.options.map_entry = True
-        _add_field(entry, "key", 1, "string")
-        _add_field(entry, "value", 2, kind)
-        kind = f"{message.name}.{entry.name}"
-    if kind.islower():
-        message.field.add(name=name, number=number, label=label, type=f"TYPE_{kind.upper()}")
-    else:
-        message.field.add(
-            name=name, number=number, label=label, type="TYPE_MESSAGE", type_name=f".{kind}"
-        )
-
-
-def _build_pool() -> descriptor_pool.DescriptorPool:
-    file = descriptor_pb2.FileDescriptorProto(name="client.proto", syntax="proto3")
-    for message_name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=message_name)
-        for name, (number, spec) in fields.items():
-            _add_field(message, name, number, spec)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
-
-
-_POOL = _build_pool()
-
-
-def _message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
-
-
-ModelSpec = _message_class("ModelSpec")
-PredictRequest = _message_class("PredictRequest")
-PredictResponse = _message_class("PredictResponse")
-GetModelMetadataRequest = _message_class("GetModelMetadataRequest")
-GetModelMetadataResponse = _message_class("GetModelMetadataResponse")
-GetModelStatusRequest = _message_class("GetModelStatusRequest")
-GetModelStatusResponse = _message_class("GetModelStatusResponse")
-SignatureDefMap = _message_class("SignatureDefMap")
+ModelSpec = _CLASSES["ModelSpec"]
+PredictRequest = _CLASSES["PredictRequest"]
+PredictResponse = _CLASSES["PredictResponse"]
+GetModelMetadataRequest = _CLASSES["GetModelMetadataRequest"]
+GetModelMetadataResponse = _CLASSES["GetModelMetadataResponse"]
+GetModelStatusRequest = _CLASSES["GetModelStatusRequest"]
+GetModelStatusResponse = _CLASSES["GetModelStatusResponse"]
+SignatureDefMap = _CLASSES["SignatureDefMap"]

@@ -1,11 +1,11 @@
 """A server's settings. The command line reads its defaults here, so this imports no TensorFlow."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keras_attention.serving._versions import Policy, latest
+from keras_attention import _cores
+from keras_attention.serving._server._policies import Policy, latest
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Batching:
     max_batch_size: int = 1000
     batch_timeout_micros: int = 0
     max_enqueued_batches: int = 10
-    num_batch_threads: int = os.cpu_count() or 1
+    num_batch_threads: int = _cores.COUNT
     allowed_batch_sizes: Sequence[int] = ()
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_attention.serving import _messages, _tensor_proto
+from keras_attention.serving import _tensor_proto
+from keras_attention.serving._client import _messages
 
 _STATES = {10: "START", 20: "LOADING", 30: "AVAILABLE", 40: "UNLOADING", 50: "END"}
 

@@ -1,3 +1,0 @@
-"""The names of the files in a run directory."""
-
-MODEL = "model.keras"

@@ -1,0 +1,1 @@
+"""The clients, which need only gRPC, protobuf and NumPy."""

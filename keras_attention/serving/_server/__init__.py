@@ -1,0 +1,1 @@
+"""The embedded server. It loads SavedModels, and imports no model code."""
