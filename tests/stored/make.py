@@ -1,0 +1,115 @@
+"""Stores a sample of everything that this release writes. Run it when a class or format is new.
+
+python -m tests.stored.make
+"""
+
+import random
+import signal
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_attention import __version__, _ids, layers, models, scores, windows
+from keras_attention.text._shortlist import Shortlist
+from keras_attention.text._vocabulary import encoder
+from keras_attention.training._links import learn_links
+from keras_attention.translation import Translator
+from tests.support.commands import succeed, write_corpus
+from tests.support.tensors import normal, randomise
+from tests.support.translators import SOURCES
+
+NUMBERS = ["zero", "one", "two", "three", "four", "five"]
+FLAGS = "--units 24 --batch-tokens 128 --learning-rate 0.02 --dropout 0 --epochs 8"
+
+
+def every_layer():
+    query, memory, image = map(keras.Input, [(3, 4), (5, 4), (8, 8, 1)])
+    encoded = layers.RecurrentEncoder(4, num_layers=2, residual=True)(memory)
+    attentions = [
+        *(layers.Attention(score) for score in ("dot", "scaled_dot", "additive", "coverage")),
+        *(layers.Attention(window=window) for window in ("local_m", "hard", "monotonic")),
+        layers.Attention(scores.Location(6), windows.LocalP(1, renormalize=True)),
+        layers.Attention(num_heads=2),
+        layers.AdditiveAttention(3),
+        layers.MultiplicativeAttention(),
+        layers.LocalMAttention(1),
+        layers.LocalPAttention(1),
+    ]
+    cells = [layers.ChoCell(4), layers.BahdanauCell(4), layers.LuongCell(4, rnn="simple")]
+    decoders = [*map(layers.Decoder, cells), layers.TransformerDecoder(4, num_heads=2)]
+    pooled = layers.AttentionPooling()(layers.TransformerEncoder(4, num_heads=2)(memory))
+    forecaster = layers.Forecaster(layers.Decoder(layers.LuongCell(4)))
+    visual = models.recurrent_visual_attention((8, 8, 1), 3, glimpse_size=2, scales=2, units=4)
+    places, _ = layers.LocationNetwork()(pooled)
+    glimpse = layers.GlimpseNetwork(4)(layers.GlimpseSensor(2)(image, places), places)
+    outputs = [
+        layers.BaselineNetwork()(layers.CoreNetwork(4)(glimpse, pooled)),
+        *(layer(query, encoded) for layer in (*attentions, *decoders)),
+        forecaster(pooled, encoded, horizon=2),
+        *visual(image).values(),
+    ]
+    inputs = [normal(2, 3, 4), normal(2, 5, 4, seed=1), normal(2, 8, 8, 1, seed=2)]
+    return keras.Model([query, memory, image], outputs), inputs
+
+
+def float_source():
+    cell = layers.LuongCell(4, layers.Attention(window=windows.Hard("reinforce")))
+    parts = (layers.RecurrentEncoder(4), layers.Decoder(cell), keras.layers.Masking())
+    model = models.Seq2Seq(*parts, keras.layers.Embedding(9, 4), source_width=2)
+    return model, [normal(3, 5, 2), SOURCES]
+
+
+def store_models(directory):
+    """Each beside its inputs and the outputs that it gave when it was saved."""
+    for build in (every_layer, float_source):
+        model, inputs = build()
+        outputs = keras.tree.flatten(randomise(model)(inputs))
+        model.save(directory / f"{build.__name__}.keras")
+        np.savez(directory / f"{build.__name__}.inputs.npz", *inputs)
+        np.savez(directory / f"{build.__name__}.outputs.npz", *outputs)
+
+
+def store_runs(directory):
+    """A translator from "two five" to "2 5", its export, and a run stopped before its end."""
+    generator = random.Random(0)
+    rows = [generator.choices(range(6), k=generator.randint(2, 4)) for _ in range(1500)]
+    pairs = [(" ".join(NUMBERS[x] for x in row), " ".join(map(str, row))) for row in rows]
+    command = ["train", "--train", *write_corpus(directory / "numbers", pairs), *FLAGS.split()]
+    (directory / "flags.txt").write_text(FLAGS)
+    stopped = [sys.executable, "-m", "keras_attention", *command, "--out", directory / "run"]
+    with subprocess.Popen(stopped, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("epoch 7:"))
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert not (directory / "run/result.json").exists()
+    for log in (directory / "run/logs").iterdir():  # their names hold the machine's
+        log.unlink()
+    with_shortlist(Translator.load(directory / "run"), pairs).save(directory / "translator.keras")
+    succeed("export", directory / "translator.keras", directory / "export")
+
+
+def with_shortlist(translator, pairs):
+    encode, size = encoder(translator.tokenizer.model), translator.model.projection.vocab_size
+    ids = [[np.array([*row, _ids.END]) for row in encode(list(pair))] for pair in pairs]
+    counts = np.bincount(np.concatenate([target for _, target in ids]), minlength=size)
+    translator.shortlist, translator.use_shortlist = Shortlist(size), True
+    translator.shortlist.add(learn_links(ids, counts))
+    return translator
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        store_models(Path(name))
+        store_runs(Path(name))
+        archive = Path(__file__).with_name(f"{__version__}.tar.xz")
+        with tarfile.open(archive, "x:xz") as samples:
+            samples.add(name, ".", filter=anonymous)

@@ -1,0 +1,119 @@
+"""What each release stored still opens, and gives the same results."""
+
+import json
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from keras_attention import layers, load_model, scores, windows
+from keras_attention.errors import InputError
+from keras_attention.translation import Translator
+from tests.support.commands import refusal, succeed
+from tests.support.tensors import assert_close
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+TEXTS, DIGITS = ["two five", "zero three one four"], ["2 5", "0 3 1 4"]
+
+
+@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda path: path.name)
+def stored(request, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("stored")
+    shutil.unpack_archive(request.param, directory, filter="data")
+    (directory / "texts").write_text("\n".join(TEXTS))
+    return directory
+
+
+def resuming(stored, run):
+    corpus = (stored / "numbers.source", stored / "numbers.target")
+    return ["train", "--train", *corpus, "--out", run, *(stored / "flags.txt").read_text().split()]
+
+
+def rewrite(original, copy, old, new):
+    """Copy a `.keras` file, with a change to its config."""
+    with zipfile.ZipFile(original) as source, zipfile.ZipFile(copy, "w") as target:
+        assert old in source.read("config.json")
+        for name in source.namelist():
+            content = source.read(name)
+            target.writestr(name, content.replace(old, new) if name == "config.json" else content)
+    return copy
+
+
+@pytest.mark.parametrize("name", ["every_layer", "float_source"])
+def test_models_give_what_they_gave_when_they_were_saved(stored, name):
+    inputs, outputs = (np.load(stored / f"{name}.{x}.npz") for x in ("inputs", "outputs"))
+    found = load_model(stored / f"{name}.keras")(list(inputs.values()))
+    assert_close(keras.tree.flatten(found), list(outputs.values()), 1e-4)
+
+
+def test_the_samples_hold_every_class(tmp_path):
+    for archive in ARCHIVES:
+        shutil.unpack_archive(archive, tmp_path / archive.name, filter="data")
+    configs = (zipfile.ZipFile(path).read("config.json") for path in tmp_path.glob("*/*.keras"))
+    held = set(re.findall(r"keras_attention>(\w+)", b"".join(configs).decode()))
+    public = {*layers.__all__, *scores.__all__, *windows.__all__, "Seq2Seq", "Translator"}
+    assert public - held == {"Local", "Score", "View", "Window"}  # which cannot be saved
+
+
+@pytest.mark.parametrize("model", ["translator.keras", "export"])
+def test_a_translator_and_its_export_translate(stored, model):
+    assert succeed("translate", stored / model, stored / "texts").out.splitlines() == DIGITS
+
+
+@pytest.mark.slow
+def test_an_unfinished_run_resumes(stored, tmp_path):
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    assert re.search("resuming .* at epoch 7", succeed(*resuming(stored, run)).err)
+    assert Translator.load(run).translate(TEXTS) == DIGITS
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("translator", b'"format_version": 1', b'"format_version": 99', "version 99.*Upgrade"),
+        ("every_layer", b'"radius": 1', b'"format_version": 99', "version 99.*Upgrade"),
+        ("every_layer", b">LocalM", b">LocalQ", "LocalQ.*later release"),
+        ("every_layer", b"{", b"[", "is damaged"),
+    ],
+)
+def test_a_newer_or_damaged_config_is_explained(stored, tmp_path, name, old, new, cause):
+    with pytest.raises(InputError, match=cause):
+        load_model(rewrite(stored / f"{name}.keras", tmp_path / "changed.keras", old, new))
+
+
+def test_a_cut_file_and_a_changed_weight_are_called_damaged(stored, tmp_path):
+    whole, path = (stored / "translator.keras").read_bytes(), tmp_path / "damaged.keras"
+    at = whole.index(b"model.weights.h5") + 20_000
+    for content in (b"", whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="is damaged"):
+            load_model(path)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("run/run.json", json.dumps({"format_version": 99}), "version 99"),
+        ("run/run.json", "{", "is damaged"),
+        ("export/1/assets.extra/keras_attention.json", '{"format_version": 99}', "version 99"),
+        ("export/1/assets.extra/keras_attention.json", "", "is damaged"),
+        ("export/1/saved_model.pb", "cut", "cannot load the SavedModel"),
+    ],
+)
+def test_a_newer_or_damaged_directory_is_explained(stored, tmp_path, file, content, cause):
+    kind = file.partition("/")[0]
+    copy = shutil.copytree(stored / kind, tmp_path / kind)
+    (tmp_path / file).write_text(content)
+    command = resuming(stored, copy) if kind == "run" else ("translate", copy, stored / "texts")
+    assert cause in refusal(*command)
+
+
+def test_a_translator_is_saved_only_in_the_form_that_keeps_its_tokenizer(stored, tmp_path):
+    translator = Translator.load(stored / "translator.keras")
+    for name, options in (("model.h5", {}), ("model.keras", {"zipped": False})):
+        with pytest.raises(InputError, match="keeps its tokenizer"):
+            translator.save(tmp_path / name, **options)
