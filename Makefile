@@ -6,9 +6,10 @@ BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 PORTABLE_TESTS := tests/layers tests/models tests/search -m "not slow"
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 OLDEST_KERAS := $(shell sed -n 's/^ *keras>=//p' setup.cfg)
 
-.PHONY: demo test test-slow test-all test-backends lint
+.PHONY: demo test test-slow test-all test-backends test-installs lint docs constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/keras-attention demo
@@ -26,6 +27,17 @@ test-backends: $(VENV)/.backends
 	KERAS_BACKEND=torch $(PYTEST) $(PORTABLE_TESTS)
 	PYTHONPATH=$(abspath $(VENV))/oldest-keras $(PYTEST) $(PORTABLE_TESTS)
 
+test-installs: $(VENV)/.installed
+	$(BIN)/pytest -q tests/packaging/full_installs.py
+
+docs: $(VENV)/.docs
+	$(BIN)/zensical build --strict
+
+constraints:
+	rm -rf $(VENV) && : > constraints.txt
+	$(MAKE) $(VENV)/.backends $(VENV)/.docs
+	$(BIN)/pip freeze --exclude-editable --exclude torch > constraints.txt
+
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,11 +46,15 @@ lint: $(VENV)/.installed
 
 $(VENV)/.installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.installed
+	$(PIP) --editable '.[docs]'
 	touch $@
 
 $(VENV)/.backends: $(VENV)/.installed
-	$(BIN)/pip install --quiet jax torch==2.13.0
+	$(PIP) jax torch==2.13.0
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/oldest-keras keras==$(OLDEST_KERAS)
 	touch $@
 

@@ -1,27 +1,124 @@
-"""The manual's Python examples run, and its links lead somewhere."""
+"""The manual's code blocks run, and its links lead somewhere."""
 
+import contextlib
+import os
 import re
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import warnings
+import zipfile
+from pathlib import Path
 
 import pytest
 
+from keras_attention import cli
+from keras_attention.cli._dates import date_pairs
+from keras_attention.serving import Client
 from tests.support.shared import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+OF_THE_LAYERS = ("layers", "your-own", "migrating")
+OF_A_TRANSLATOR = ("README", "corpora", "training", "using-a-model", "serving")
+# These take hours, need Docker, or have tests of their own.
+ONLY_READ = ("deployment", "installing", "results", "speed")
+NOT_RUN = ("make ", "python benchmarks/")
+TINY = "train --units 8 --vocab-size 300 --epochs 1"
 
 
-def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+def blocks(page):
+    """`("python", block)` and `("sh", command)`, in order."""
+    text = PAGES[page].read_text(encoding="utf-8")
+    for language, block in re.findall(r"```(python|sh|console)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            yield language, block
+        else:
+            pattern = r"^\$ (.*)" if language == "console" else r"^(\S.*(?:\n .*)*)"
+            yield from (("sh", command) for command in re.findall(pattern, block, re.MULTILINE))
+
+
+def write_the_files_that_the_manual_names():
+    pairs = date_pairs(60, 0)
+    for name in ("train", "val"):
+        for language, texts in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
+            Path(f"{name}.{language}").write_text("\n".join(texts), encoding="utf-8")
+    table = "\n".join(map("\t".join, pairs))
+    Path("fra.txt").write_text(table, encoding="utf-8")
+    Path("phrases.csv").write_text("English,German\nA dog runs.,Ein Hund rennt.\n")
+    with zipfile.ZipFile("data.zip", "w") as archive:
+        archive.writestr("train.tsv", table)
+        archive.writestr("dev.tsv", table)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(command, port):
+    with subprocess.Popen(["bash", "-c", f"exec {command} --port={port}"]) as server:
+        try:
+            with Client(f"localhost:{port}", "ende") as client:
+                client.wait_until_ready(120)
+            yield
+        finally:
+            server.terminate()
+
+
+def run_command(command):
+    program = command.split()[0]
+    if program == "grpcurl" and not shutil.which(program):
+        warnings.warn("grpcurl is not installed, so its examples were not run", stacklevel=1)
+        return
+    command = re.sub(r"^curl", "curl --fail --noproxy localhost", command)
+    command = command.replace("keras-attention train", f"keras-attention {TINY}")
+    done = subprocess.run(["bash", "-o", "pipefail", "-c", command], capture_output=True, text=True)
+    assert done.returncode == 0, f"{command}\n{done.stderr}"
+
+
+def run_page(page):
+    names, ports = {"__name__": "manual"}, {"8500": free_port(), "8501": free_port()}
+    with contextlib.ExitStack() as stack:
+        for language, code in blocks(page):
+            code = re.sub("850[01]", lambda port: str(ports[port[0]]), code)
+            if language == "python":
+                exec(compile(code, page, "exec"), names)
+            elif code.startswith("keras-attention serve"):
+                stack.enter_context(serving(code, ports["8500"]))
+            elif not code.startswith(NOT_RUN):
+                run_command(code)
 
 
 @pytest.mark.slow
-def test_the_examples_of_layers_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("pages", [OF_THE_LAYERS, OF_A_TRANSLATOR], ids=["layers", "translator"])
+def test_the_code_blocks_run(tmp_path, monkeypatch, pages):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "manual"}
-    exec("\n".join([python_blocks("README.md")[0], *python_blocks("docs/layers.md")]), names)
-    assert names["result"].ids.shape[:2] == (2, 3)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    write_the_files_that_the_manual_names()
+    for page in pages:
+        run_page(page)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_page_with_code_is_accounted_for():
+    with_code = {page for page in PAGES if any(blocks(page))}
+    assert with_code == {*OF_THE_LAYERS, *OF_A_TRANSLATOR, *ONLY_READ}
+
+
+@pytest.mark.parametrize("page", ONLY_READ)
+def test_commands_that_are_not_run_name_real_flags_and_files(page):
+    for _, command in blocks(page):
+        program, *words = shlex.split(command.replace("\\\n", ""), comments=True)
+        if program == "keras-attention":
+            cli._parser().parse_args(words)
+        ours = (x for x in words if x.startswith(("benchmarks/", "examples/", "serving/")))
+        assert [name for name in ours if not (ROOT / name).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    text = PAGES[page].read_text(encoding="utf-8")
+    targets = re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]+)', text)
+    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
