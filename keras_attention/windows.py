@@ -164,6 +164,9 @@ class LocalP(Local):
 
     `W_p` is `(units, query width)`. The weights are `(batch, target, source)`.
 
+    Too high a learning rate saturates the sigmoid for good, and leaves every `p` at 0 or `S`. Check
+    the `centre` of `return_attention_details`. `keras-attention train` slows the predictor down.
+
     Args:
         radius: How many positions are read on each side of the centre.
         units: Width of the predictor's hidden layer. Defaults to the query's width.
@@ -209,7 +212,8 @@ class Hard(Window):
             and works in any model. `"reinforce"` needs a reward: `models.Seq2Seq` supplies the
             log-probability of the next token, with a learned baseline. In a model of your own,
             build the loss from the `log_probability` and `entropy` of `return_attention_details`.
-        entropy_weight: Under `"reinforce"`, the bonus for keeping the choice uncertain.
+        entropy_weight: Under `"reinforce"`, the bonus for keeping the choice uncertain. Raise it,
+            to as much as 0.3, if the model stops trying some positions.
         seed: Makes the samples repeatable.
     """
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -64,6 +65,13 @@ def translate(run, split, sources):
         draft.write_bytes(command("translate", run, draft))
         draft.rename(path)
     return path.read_text(encoding="utf-8").split("\n")[:-1]
+
+
+def load_translator(run):
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    from keras_attention.translation import Translator  # only now: training needs the memory
+
+    return Translator.load(run)
 
 
 def write_lines(path, lines):

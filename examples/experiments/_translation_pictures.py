@@ -1,5 +1,6 @@
 """The pictures of `translation.py`: BLEU against length, and where local-p's centre goes."""
 
+import _running
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -20,9 +21,7 @@ def bleu_by_length(scores):
 
 def centre_paths(run, sources, references):
     """For short and for long sentences, `(steps, 2)` of `t / T` and `p_t / S`, teacher-forced."""
-    from keras_attention.translation import Translator
-
-    translator = Translator.load(run)
+    translator = _running.load_translator(run)
     pairs = sorted(zip(sources, references, strict=True), key=lambda pair: len(pair[0].split()))
     third = max(len(pairs) // 3, 1)
 

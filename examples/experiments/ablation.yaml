@@ -15,3 +15,5 @@ runs:
   no-input-feeding: {input_feeding: false}
   bahdanau: {model: bahdanau}
   hard: {window: hard}
+  local-p-seed-2: {window: local_p, radius: 5, seed: 2}
+  local-p-seed-3: {window: local_p, radius: 5, seed: 3}

@@ -120,6 +120,13 @@ def test_the_residual_recipe_scales_the_embedding_and_its_readers():
     assert set(weight_scales(tiny.model(score="dot"))) == {1}
 
 
+def test_local_ps_predictor_learns_slowly():
+    model = tiny.model(score="dot", window="local_p")
+    scales = zip(model.trainable_weights, weight_scales(model), strict=True)
+    slowed = {x.path.split("/")[-2]: scale for x, scale in scales if scale != 1}
+    assert slowed == {"hidden": 1 / 4, "centre": 1 / 8}
+
+
 @pytest.mark.parametrize("budget", [{"epochs": 10}, {"minutes": 1}, {"epochs": 99, "minutes": 1}])
 def test_the_schedule_fits_its_budget(budget):
     settings = Settings.of({**budget, "learning_rate": 1.0, "warmup": 10_000})
