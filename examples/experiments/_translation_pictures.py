@@ -5,6 +5,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 SENTENCES = 100  # of each third
+LEAST_GROUP = 30  # the BLEU of fewer sentences is mostly noise
 THIRDS = ("shortest third", "longest third")
 
 
@@ -12,6 +13,7 @@ def bleu_by_length(scores):
     figure = Figure((6, 4), dpi=120, layout="constrained")
     axes = figure.subplots()
     for name, groups in scores.items():
+        groups = {span: x for span, x in groups.items() if x.sentences >= LEAST_GROUP} or groups
         middles = [(first + last) / 2 for first, last in groups]
         axes.plot(middles, [x.bleu for x in groups.values()], marker="o", label=name)
     axes.set(xlabel="source words", ylabel="BLEU", ylim=(0, None))
@@ -43,10 +45,10 @@ def fit(points):
 
 
 def centres(paths):
-    figure = Figure((1 + 2.6 * len(paths), 5.6), dpi=120, layout="constrained")
-    grid = figure.subplots(len(THIRDS), len(paths), sharex=True, sharey=True, squeeze=False)
-    for column, (name, thirds) in zip(grid.T, paths.items(), strict=True):
-        for axes, (third, points) in zip(column, thirds.items(), strict=True):
+    figure = Figure((6.4, 0.6 + 2.6 * len(paths)), dpi=120, layout="constrained")
+    grid = figure.subplots(len(paths), len(THIRDS), sharex=True, sharey=True, squeeze=False)
+    for row, (name, thirds) in zip(grid, paths.items(), strict=True):
+        for axes, (third, points) in zip(row, thirds.items(), strict=True):
             axes.scatter(*points.T, s=3, alpha=0.3, linewidths=0)
             axes.plot([0, 1], [0, 1], color="grey", linewidth=0.7)
             axes.set_title(f"{name}, {third}", fontsize="small")

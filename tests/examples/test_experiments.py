@@ -1,5 +1,6 @@
 """The configs and the arithmetic of the experiments."""
 
+import gzip
 import importlib
 
 import numpy as np
@@ -11,6 +12,7 @@ from keras_attention.training._settings import Settings
 from tests.support.shared import ROOT
 
 DIRECTORY = ROOT / "examples" / "experiments"
+OF_TRANSLATORS = sorted(path for path in DIRECTORY.glob("*.yaml") if path.stem != "vision")
 
 
 @pytest.fixture
@@ -19,7 +21,7 @@ def script(monkeypatch):
     return importlib.import_module
 
 
-@pytest.mark.parametrize("path", sorted(DIRECTORY.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", OF_TRANSLATORS, ids=lambda path: path.stem)
 def test_the_runs_of_a_config_are_valid_and_differ(script, path):
     runs = list(map(Settings.of, script("_running").read_config(path, None)["runs"].values()))
     assert all(map(_model_options, runs)) and len(set(runs)) == len(runs)
@@ -40,3 +42,23 @@ def test_a_centre_that_stays_in_the_middle_has_no_slope(script):
     assert fit(np.stack([times, times], 1)) == pytest.approx((1, 1))
     stuck = 0.5 + 0.01 * np.cos(2 * np.pi * times)
     assert fit(np.stack([times, stuck], 1)) == pytest.approx((0, 0), abs=1e-6)
+
+
+def test_a_dictionary_loses_stress_and_comments_and_keeps_variants(script, tmp_path):
+    (tmp_path / "words").write_text("read R EH1 D\nread(2) R IY1 D # now\nread(3) R IY2 D\n\n")
+    words = script("pronunciation").read_dictionary(tmp_path / "words")
+    assert words == {"read": ["R EH D", "R IY D"]}
+
+
+def test_a_guess_is_held_against_the_nearest_pronunciation(script):
+    pronunciation = script("pronunciation")
+    assert pronunciation.edit_distance("kitten", "sitting") == 3
+    rates = pronunciation.error_rates(["R IY D", "K T"], [["R EH D", "R IY D"], ["K AE T S"]])
+    assert rates == pytest.approx((1 / 2, 2 / 7))
+
+
+def test_digits_are_read_and_placed_whole(script, tmp_path):
+    vision, header = script("vision"), bytes([0, 0, 8, 3, 0, 0, 0, 50, 0, 0, 0, 2, 0, 0, 0, 2])
+    (tmp_path / "digits").write_bytes(gzip.compress(header + bytes([255] * 200)))
+    images = vision.place(vision.read_idx(tmp_path / "digits"), 3, np.random.default_rng(0))
+    assert (images.sum(axis=(1, 2, 3)) == 4).all() and len(np.unique(images, axis=0)) == 4

@@ -1,0 +1,12 @@
+# Letters and phonemes are written with spaces between them, so that each is a word.
+settings:
+  vocab_type: word
+  num_layers: 2
+  dropout: 0.1
+  epochs: 8
+  batch_tokens: 2048
+  precision: auto
+runs:
+  global:
+  local-p: {window: local_p, radius: 3}
+  monotonic: {window: monotonic}
