@@ -29,7 +29,7 @@ For Tab completion in bash or zsh:
 """
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=_PROGRAM,
         description="Train, use, export and serve attentional translators.",
@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action="version", version=f"{_PROGRAM} {keras_attention.__version__}"
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in _COMMANDS:
+    for name in names:
         module = importlib.import_module(f"{__name__}.{name}")
         description = module.__doc__ or ""
         command = commands.add_parser(
@@ -68,7 +68,9 @@ def _fail(message: str, status: int = 1) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    parser = _parser()
+    argv = sys.argv[1:] if argv is None else argv
+    # Only the command that is named pays for its imports.
+    parser = _parser([name for name in argv[:1] if name in _COMMANDS] or _COMMANDS)
     argcomplete.autocomplete(parser)
     arguments = parser.parse_args(argv)
     handler = logging.StreamHandler()

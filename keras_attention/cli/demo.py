@@ -1,6 +1,10 @@
 """Train, export, serve and query a small model, with no download.
 
 The task turns dates written in many ways into ISO 8601. Each step is the command that is shown.
+
+examples:
+  keras-attention demo
+  keras-attention demo --out dates
 """
 
 import argparse

@@ -1,8 +1,10 @@
 """From a run directory to answers over gRPC."""
 
+import importlib
 import json
 import os
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import sys
 import pytest
 import sacrebleu
 
+from keras_attention import cli
 from keras_attention.cli._dates import date_pairs
 from keras_attention.serving._server._running import serve_in_background
 from keras_attention.translation import Translator
@@ -147,6 +150,15 @@ def test_help_imports_no_framework():
         "print(*sorted({'keras', 'matplotlib', 'tensorflow'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
+
+
+@pytest.mark.parametrize("name", cli._COMMANDS)
+def test_a_commands_help_has_examples_that_it_accepts(name):
+    module = importlib.import_module(f"keras_attention.cli.{name}")
+    examples = re.findall(rf"keras-attention ({name}\b(?:\\\n|[^|<>\n])*)", module.__doc__)
+    assert examples
+    for example in examples:
+        cli._parser().parse_args(shlex.split(example.replace("\\\n", ""), comments=True))
 
 
 @pytest.mark.slow

@@ -42,6 +42,12 @@ def test_early_stopping_averaging_logs_and_fine_tuning(tmp_path, monkeypatch):
     assert 0 < np.abs(tiny.weights(tmp_path / "new") - tiny.weights(run)).max() < 1e-3
     assert Translator.load(tmp_path / "new").model.decoder.compute_dtype == "float32"
 
+    quantized = Translator.load(run)
+    quantized.quantize("int8")
+    quantized.save(tmp_path / "int8.keras")
+    flags = ("--init-from", tmp_path / "int8.keras", "--out", tmp_path / "refused")
+    assert "is quantized" in refusal("train", "--train", *other, *flags)
+
 
 @pytest.mark.parametrize(
     ("flags", "message"),
