@@ -124,6 +124,7 @@ def test_few_pieces_get_no_shortlist(tmp_path, trained_run):
     assert "no shortlist" in refusal("export", trained_run, tmp_path / "export", "--shortlist")
 
 
+@pytest.mark.slow
 def test_an_export_runs_without_keras(exported, expected):
     script = (
         "import sys; from keras_attention.cli import main; main(sys.argv[1:]);"

@@ -11,6 +11,7 @@ from examples import forecaster
 HEADER = "No,year,month,day,hour,pm2.5,DEWP,TEMP,PRES,cbwd,Iws,Is,Ir"
 
 
+@pytest.mark.slow
 def test_it_beats_the_last_value_on_a_daily_cycle(tmp_path, capsys):
     rng, hours = np.random.default_rng(0), np.arange(1200)
     pollution = 100 + 50 * np.sin(hours * 2 * np.pi / 24)

@@ -57,6 +57,7 @@ def test_the_custom_score_learns_to_spell(run_example, tmp_path):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_the_served_model_answers_over_grpc(run_example, tmp_path):
     output = run_example("serve_functional_model.py", write_reviews(tmp_path / "train.gz", 1600))
     scores = re.findall(r"([\d.]+) positive, mostly for", output)

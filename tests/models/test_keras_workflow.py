@@ -22,6 +22,7 @@ VARIANTS = [
     ("luong", TIED),
     ("luong", TIED | SHARED),
 ]
+WITHOUT_LUONG = [pytest.param(*variant, marks=pytest.mark.slow) for variant in VARIANTS[:2]]
 
 
 def reloaded(model, directory):
@@ -48,7 +49,7 @@ def test_logits_equal_the_equations(name, options):
         assert_close(logits[row, target > 0], expected, 1e-4)
 
 
-@pytest.mark.parametrize(("name", "options"), VARIANTS[:2] + VARIANTS[3:], ids=str)
+@pytest.mark.parametrize(("name", "options"), [*WITHOUT_LUONG, VARIANTS[3]], ids=str)
 def test_summary_fit_save_and_load(name, options, tmp_path, capsys):
     keras.utils.set_random_seed(0)
     model = getattr(models, name)(9, 9, units=8, dropout=0.1, **options)
@@ -69,7 +70,7 @@ def test_summary_fit_save_and_load(name, options, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [*VARIANTS[:2], ("luong", TIED | SHARED | {"window": "local_p", "num_heads": 2})],
+    [*WITHOUT_LUONG, ("luong", TIED | SHARED | {"window": "local_p", "num_heads": 2})],
     ids=str,
 )
 def test_int8_quantization_reaches_every_matrix_and_reloads(name, options, tmp_path):

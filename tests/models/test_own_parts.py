@@ -36,6 +36,7 @@ def test_an_own_score_and_window_work_in_each_cell_and_in_search(name):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_an_own_score_and_window_reload_and_export(tmp_path):
     inputs = {"source_ids": LONG_SOURCES, "target_ids": TARGETS}
     both = [with_own_parts("luong"), with_own_parts("bahdanau")]

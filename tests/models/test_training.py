@@ -54,7 +54,12 @@ def test_masked_targets_train_while_alignments_are_kept(eager):
     ("policy", "name", "options"),
     [
         ("mixed_float16", "luong", {"window": "local_p", "tie_embeddings": True}),
-        ("mixed_bfloat16", "bahdanau", {"score": "coverage", "window": windows.Hard}),
+        pytest.param(
+            "mixed_bfloat16",
+            "bahdanau",
+            {"score": "coverage", "window": windows.Hard},
+            marks=pytest.mark.slow,
+        ),
         pytest.param("mixed_bfloat16", "luong", {"window": "monotonic"}, marks=pytest.mark.slow),
         pytest.param("mixed_float16", "cho", {}, marks=pytest.mark.slow),
     ],
@@ -90,10 +95,10 @@ def marked_words(count, seed):
 @pytest.mark.parametrize(
     "window",
     [
-        lambda: windows.Hard("straight_through"),
+        pytest.param(lambda: windows.Hard("straight_through"), marks=pytest.mark.slow),
         # With little exploration, some seeds stop looking at one of the six words.
         lambda: windows.Hard("reinforce", entropy_weight=0.3),
-        lambda: windows.Monotonic(),
+        pytest.param(lambda: windows.Monotonic(), marks=pytest.mark.slow),
     ],
     ids=["straight_through", "reinforce", "monotonic"],
 )

@@ -1,6 +1,7 @@
 """A layer and the shapes of its inputs, as the checklist needs them."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import keras
@@ -77,6 +78,11 @@ class Case:
         inputs = self.placeholders()
         outputs = self.call(self.make() if layer is None else layer, inputs)
         return randomise(keras.Model(inputs, {f"output_{i}": x for i, x in enumerate(outputs)}))
+
+    @functools.cached_property
+    def shared_model(self):
+        """For the checks that change nothing in it, which then trace it once between them."""
+        return self.model()
 
     def inputs(self, real=None, padding=np.nan, batch=3):
         """Random inputs. `real` has a `(batch, length)` mask for each variable length."""

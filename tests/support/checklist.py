@@ -32,7 +32,7 @@ _EXAMPLES = 2 if keras.config.backend() == "jax" else 6  # JAX compiles for each
 
 
 def config_round_trip(case):
-    model = case.model()
+    model = case.shared_model
     config = json.loads(json.dumps(keras.saving.serialize_keras_object(layer_of(model))))
     copy = case.model(keras.saving.deserialize_keras_object(config))
     assert _settings(layer_of(copy)) == _settings(layer_of(model))
@@ -54,7 +54,7 @@ def frozen_layers_stay_frozen(case):
 
 
 def symbolic_shapes_equal_real_ones(case):
-    model = case.model()
+    model = case.shared_model
     real = run(model, case.inputs())
     known = case.call(layer_of(model), case.placeholders(case.lengths, batch=3))
     assert [(x.shape, x.dtype) for x in known] == [(x.shape, x.dtype.name) for x in real]
@@ -63,7 +63,7 @@ def symbolic_shapes_equal_real_ones(case):
 
 def padding_changes_nothing(case):
     """Any batch, lengths and masks, with NaN under them: each row is as it would be alone."""
-    model = case.model()
+    model = case.shared_model
 
     @settings(max_examples=_EXAMPLES, phases=[Phase.generate])
     @given(st.data())
@@ -117,7 +117,7 @@ def _call_without_masks(case, layer, inputs):
 
 
 def upstream_masks_are_used(case):
-    model, inputs = case.model(), case.inputs(padding=0)
+    model, inputs = case.shared_model, case.inputs(padding=0)
     placeholders = {name: x for name, x in case.placeholders().items() if name in case.arguments}
     masked = {
         name: keras.layers.Masking()(x) if case.arguments[name].mask else x
@@ -131,7 +131,7 @@ def upstream_masks_are_used(case):
 
 
 def fully_masked_rows_stay_finite(case):
-    model, real = case.model(), case.mixed_padding()
+    model, real = case.shared_model, case.mixed_padding()
     for row, length in enumerate(sorted(set(case.masks.values()))):
         real[length][[row % 2, 2]] = False
     _assert_as_alone(case, model, real, rows=[])
@@ -142,7 +142,7 @@ def fully_masked_rows_stay_finite(case):
 
 def lengths_1_and_3000(case):
     """Each length in turn is long. A row with three real steps far apart is as it is alone."""
-    model = case.model()
+    model = case.shared_model
     for long in [None, *case.lengths]:
         real = {x: np.ones((2, _LONG if x == long else 1), bool) for x in case.lengths}
         sparse = long in case.masks.values()
@@ -180,7 +180,7 @@ def _assert_finite_difference(objective, at, gradient):
 
 def _mixed_precision(case, policy):
     inputs = case.inputs()
-    expected = run(case.model(), inputs)
+    expected = run(case.shared_model, inputs)
     with dtype_policy(policy):
         model = case.model()
     actual = run(model, inputs)
@@ -265,7 +265,7 @@ def _assert_each(cases, actual, expected):
 
 
 def _reload(cases, directory, backend, modules):
-    jobs = [(case.model(), case.inputs()) for case in cases]
+    jobs = [(case.shared_model, case.inputs()) for case in cases]
     actual = run_reloaded(jobs, directory, backend, modules)
     _assert_each(cases, actual, [run(*job) for job in jobs])
 

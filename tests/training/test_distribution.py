@@ -45,6 +45,7 @@ def alone():
     return state_after_updates(tf.distribute.get_strategy())
 
 
+@pytest.mark.slow
 def test_two_devices_make_the_update_of_one(tmp_path, alone):
     command = [sys.executable, "-m", "tests.training.one_update", tmp_path / "state.npy", "2"]
     subprocess.run(command, cwd=ROOT, check=True, timeout=PATIENCE)

@@ -13,6 +13,7 @@ from tests.support.commands import refusal, succeed, write_dates
 from tests.training import tiny
 
 
+@pytest.mark.slow
 def test_early_stopping_averaging_logs_and_fine_tuning(tmp_path, monkeypatch):
     # Scripted figures: the second epoch is the best single one, and the mean beats it.
     script, seen, measure = iter([10, 30, 20, 25, 40]), [], Validator._measure

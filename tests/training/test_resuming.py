@@ -49,6 +49,7 @@ def position_of(run):
     return directory.parse_checkpoint(directory.checkpoint.read_bytes())[0]
 
 
+@pytest.mark.slow
 def test_control_c_a_full_disk_and_a_nan_lose_nothing(tmp_path, unbroken):
     command, run = tiny.command(tmp_path, *FLAGS), tmp_path / "run"
     with pytest.MonkeyPatch.context() as patch:
@@ -80,6 +81,7 @@ def test_control_c_a_full_disk_and_a_nan_lose_nothing(tmp_path, unbroken):
     assert {path.name for path in run.iterdir()} == {path.name for path in unbroken.iterdir()}
 
 
+@pytest.mark.slow
 def test_a_time_budget_goes_on_with_what_is_left(tmp_path, monkeypatch):
     clock = [0.0]
     update = Updater.update

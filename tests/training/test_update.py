@@ -103,6 +103,7 @@ def test_mixed_precision_learns(precision):
     assert outcomes[-1].surprise < outcomes[0].surprise / 2
 
 
+@pytest.mark.slow
 def test_reinforce_reaches_the_general_score_at_an_eighth_of_the_rate():
     model = tiny.model(window=windows.Hard("reinforce"))
     before = model.decoder.attention.score.get_weights()[0]
