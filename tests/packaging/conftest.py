@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-import venv
 
 import pytest
 
@@ -18,14 +17,21 @@ def distributions(tmp_path_factory):
 
 
 @pytest.fixture
-def clean(tmp_path):
+def python():
+    return sys.executable
+
+
+@pytest.fixture
+def clean(tmp_path, python):
     """`clean(program, *words)` runs a program of a new environment, outside the checkout."""
-    venv.create(tmp_path / "environment", with_pip=True)
+    if not shutil.which(python):
+        pytest.skip(f"{python} is not installed")
+    subprocess.run([python, "-m", "venv", tmp_path / "environment"], check=True)
 
     def run(program, *words):
         command = [tmp_path / "environment/bin" / program, *words]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     yield run

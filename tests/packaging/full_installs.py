@@ -1,12 +1,29 @@
 """Each way to install gives a working product. Each downloads TensorFlow: `make test-installs`."""
 
+import configparser
+
 import pytest
 
 from tests.support.shared import ROOT
 
+# These use every dependency but TensorFlow's and Keras's layers, which `make test-all` covers.
+OF_THE_DEPENDENCIES = ("text", "serving", "test_plotting.py", "test_evaluation.py")
 
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+
+@pytest.mark.parametrize(("kind", "python"), [("wheel", "python3.13"), ("sdist", "python3.12")])
 def test_the_demo_runs(distributions, clean, kind):
-    clean("pip", "install", "--no-compile", distributions.get(kind, f"git+{ROOT.as_uri()}"))
+    clean("pip", "install", "--no-compile", distributions[kind])
     clean("pip", "check")
     clean("keras-attention", "demo")
+
+
+@pytest.mark.parametrize("python", ["python3.11"])
+def test_a_git_url_works_with_the_oldest_of_each_dependency(clean):
+    metadata = configparser.ConfigParser()
+    metadata.read(ROOT / "setup.cfg")
+    oldest = metadata["options"]["install_requires"].replace(">=", "==").split()
+    testing = ("pytest", "hypothesis", "prometheus-client")
+    clean("pip", "install", "--no-compile", f"git+{ROOT.as_uri()}", *oldest, *testing)
+    clean("pip", "check")
+    clean("keras-attention", "demo")
+    clean("pytest", "-q", "-m", "not slow", *(ROOT / "tests" / x for x in OF_THE_DEPENDENCIES))
