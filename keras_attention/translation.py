@@ -81,7 +81,8 @@ class Translator(keras.Model):
         if not isinstance(translator, cls):
             raise InputError(
                 f"{file} holds a {type(translator).__name__}, which has no tokenizer. "
-                "`keras-attention train` makes translators."
+                "`keras-attention train` makes translators. Other models are exported from Python, "
+                "by `keras_attention.export_model(model, path)`."
             )
         return translator
 

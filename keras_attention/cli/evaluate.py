@@ -13,6 +13,8 @@ from typing import Any
 from keras_attention.cli import _models, _replies
 from keras_attention.cli._corpus_arguments import add_corpus, add_reading_options, open_corpus
 from keras_attention.errors import InputError
+from keras_attention.text._corpus import Pair
+from keras_attention.text._skips import Skips
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     corpus = open_corpus(arguments.test, arguments)
     if not (pairs := list(corpus)):
         raise InputError(f"{corpus} has no pairs.")
+    _warn_of_blanks(str(corpus), pairs)
     sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
     with _models.open_model(
         arguments.model,
@@ -69,6 +72,15 @@ def run(arguments: argparse.Namespace) -> None:
         print(_replies.json_line(report))
     else:
         _print_table(report)
+
+
+def _warn_of_blanks(name: str, pairs: list[Pair]) -> None:
+    """They count, as they do in sacreBLEU, but a half-translated sheet should not go unnoticed."""
+    blanks = Skips(name, "scoring")
+    for pair in pairs:
+        if not (pair.source and pair.target):
+            blanks.add("with a blank side", pair.line)
+    blanks.report()
 
 
 def _print_table(report: dict[str, Any]) -> None:

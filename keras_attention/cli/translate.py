@@ -11,6 +11,8 @@ examples:
 import argparse
 import itertools
 import logging
+import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -51,6 +53,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     path = Path("/dev/stdin" if arguments.file == "-" else arguments.file)
+    if " " in arguments.file and not os.path.lexists(path):
+        raise InputError(
+            f"There is no file named {arguments.file!r}. To translate a sentence, pipe it in: "
+            f"echo {shlex.quote(arguments.file)} | keras-attention translate {arguments.model}"
+        )
     lines = read_lines(path, arguments.encoding)
     if arguments.file != "-" and not (path.is_fifo() or path.is_char_device()):
         # A file that cannot be read fails before the model is loaded.

@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_attention import _checks, scores, windows
 from keras_attention._tensors import Shape, Tensor, from_parts, inherited, serializable
+from keras_attention.errors import InputError
 from keras_attention.layers._attention import Attention
 
 
@@ -64,6 +65,11 @@ class AttentionPooling(keras.Layer):
         )
 
     def build(self, input_shape: Shape) -> None:
+        if len(input_shape) == 2:
+            raise InputError(
+                "`inputs` must have the shape (batch, time, width), so a recurrent layer in front "
+                f"needs `return_sequences=True`. Received: {tuple(input_shape)}"
+            )
         width = _checks.width_of("inputs", input_shape, "batch, time, width")
         shape = (1, self.units or width)
         self.query = self.add_weight(shape=shape, initializer="glorot_uniform", name="query")

@@ -43,7 +43,8 @@ def weighted_text(weights: ArrayLike, tokens: Iterable[Any]) -> Figure:
     if values.shape != (len(labels),):
         raise InputError(
             f"`weights` must have one number for each token, the shape ({len(labels)},): choose "
-            f"one example, and leave out its padding. Received: {values.shape}"
+            "one example, leave out its padding, and give the tokens that the model read. "
+            f"Received: {values.shape}"
         )
     boxes, x, y = [], _MARGIN, _MARGIN
     for text in labels:

@@ -10,8 +10,8 @@ _LINES_SHOWN = 5
 class Skips:
     """Counts by reason, with the first line numbers. A reason reads "skipped 3 pairs REASON"."""
 
-    def __init__(self, corpus_name: str) -> None:
-        self._corpus_name = corpus_name
+    def __init__(self, corpus_name: str, verb: str = "skipped") -> None:
+        self._corpus_name, self._verb = corpus_name, verb
         self._counts: collections.Counter[str] = collections.Counter()
         self._first_lines: dict[str, list[int]] = collections.defaultdict(list)
 
@@ -25,6 +25,6 @@ class Skips:
             plural = "s" * (count > 1)
             lines = ", ".join(map(str, self._first_lines[reason])) + ", …" * (count > _LINES_SHOWN)
             _log.warning(
-                f"{self._corpus_name}: skipped {count:,} pair{plural} {reason} "
+                f"{self._corpus_name}: {self._verb} {count:,} pair{plural} {reason} "
                 f"(line{plural} {lines})"
             )

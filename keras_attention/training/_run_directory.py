@@ -84,7 +84,7 @@ class RunDirectory:
         if changes:
             raise InputError(
                 f"{self.path} holds another run: {'; '.join(changes)}. To resume it, repeat its "
-                f"command. {_START_AFRESH}"
+                f"command. {_START_AFRESH} With --init-from {self.path}, that starts from this one."
             )
         return before
 

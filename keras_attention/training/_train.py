@@ -132,7 +132,7 @@ def _continue(
         assert validator and reporter and position.best
         validator.try_average(position)
         run.finish(position.best | validator.try_shortlist())
-        reporter.say(f"finished: {run.model} has validation {describe(position.best)}")
+        reporter.say(f"finished: {run.model} has validation {describe(position.best)} (greedy)")
         return b""
 
     cluster.from_chief(finish)

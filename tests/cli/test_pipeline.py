@@ -93,6 +93,16 @@ def test_a_missing_file_is_named(tmp_path, trained_run):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_sentence_in_the_place_of_a_file_is_explained(tmp_path):
+    assert "echo 'I am happy.' |" in refusal("translate", tmp_path, "I am happy.")
+
+
+def test_evaluate_names_the_blank_pairs_that_it_scores(tmp_path, exported):
+    corpus = write_corpus(tmp_path / "test", [PAIRS[0], (PAIRS[1][0], ""), PAIRS[2]])
+    _, out, err = succeed("evaluate", exported, "--test", *corpus, "--json")
+    assert json.loads(out)["sentences"] == 3 and "scoring 1 pair with a blank side (line 2)" in err
+
+
 def test_unequal_files_are_refused_with_both_counts(tmp_path):
     short, long = write_dates(tmp_path / "a", 7)[0], write_dates(tmp_path / "b", 12)[1]
     message = refusal("train", "--train", short, long, "--out", tmp_path / "run")

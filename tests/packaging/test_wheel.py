@@ -20,7 +20,7 @@ def test_the_wheel_is_whole_and_its_client_needs_no_tensorflow(distributions, cl
     packed = zipfile.ZipFile(distributions["wheel"]).namelist()
     assert {x for x in packed if ".dist-info" not in x} == {str(x.relative_to(ROOT)) for x in files}
 
-    clean("pip", "install", "--no-deps", distributions["wheel"])
     clean("pip", "install", "--no-compile", "grpcio", "protobuf", "numpy")
+    clean("pip", "install", "--no-deps", distributions["wheel"])
     with FakeServer().running() as server:
         assert clean("python", "-c", CALL, server.address) == "['A DOG'] None\n"

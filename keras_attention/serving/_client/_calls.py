@@ -127,7 +127,9 @@ class Calls:
         timeout: float | None,
     ) -> Steps[Arrays]:
         if not isinstance(inputs, Mapping):
-            raise InputError("predict takes a mapping from input names to values")
+            raise InputError(
+                "predict takes a mapping from input names to values; metadata() has the names"
+            )
         if isinstance(outputs, str):
             raise InputError("outputs is a list of names; for one, write outputs=[name]")
 

@@ -67,7 +67,10 @@ class ServedModel:
             )
         wanted = self._wanted()
         if not wanted:
-            raise InputError(f"{base_path} holds no version to serve, such as {base_path / '1'}")
+            raise InputError(
+                f"{base_path} holds no version to serve, such as {base_path / '1'}. "
+                "`keras-attention export` writes one from a run directory."
+            )
         for number, directory in wanted.items():
             if error := self._bring_up(number, directory):
                 raise InputError(error)

@@ -121,7 +121,7 @@ def _find(name: str, table: list[Column], wanted: str) -> Column:
             choices = listed([f"{column.number} for {column}" for column in found])
             raise InputError(f"{name}: {wanted!r} fits several columns. Give {choices}.")
     if any(column.name for column in table):
-        has = listed([str(column) for column in table])
+        has = listed([str(column) for column in table]) + ", which also go by number, from 1"
     else:
         has = f"{len(table)} columns and no header, so choose by number, from 1"
     raise InputError(f"{name} has no column {wanted!r}. It has {has}.")

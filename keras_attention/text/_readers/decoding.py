@@ -66,7 +66,10 @@ def lines(source: Source, encoding: str | None, cut: bool = False) -> Iterator[s
 def decode(source: Source, encoding: str | None) -> Iterator[str]:
     """The text in pieces. Whatever precedes a byte that cannot be read comes before the error."""
     if source.workbook:
-        raise InputError(f"{source.name} is a workbook or another Office file, not plain text.")
+        raise InputError(
+            f"{source.name} is a workbook or another Office file, not plain text. Save the texts "
+            "in a text file, one on each line."
+        )
     feeds = returns = 0
     try:
         for text in _pieces(source, encoding):
