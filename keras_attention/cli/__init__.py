@@ -12,8 +12,6 @@ import signal
 import sys
 from collections.abc import Sequence
 
-import argcomplete
-
 import keras_attention
 from keras_attention.errors import KerasAttentionError
 
@@ -69,8 +67,16 @@ def _fail(message: str, status: int = 1) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     argv = sys.argv[1:] if argv is None else argv
-    # Only the command that is named pays for its imports.
-    parser = _parser([name for name in argv[:1] if name in _COMMANDS] or _COMMANDS)
+    try:
+        import argcomplete
+
+        # Only the command that is named pays for its imports.
+        parser = _parser([name for name in argv[:1] if name in _COMMANDS] or _COMMANDS)
+    except ModuleNotFoundError as error:
+        return _fail(
+            f"error: {error.name} is not installed. After `pip install --no-deps`, only the client "
+            "in keras_attention.serving works."
+        )
     argcomplete.autocomplete(parser)
     arguments = parser.parse_args(argv)
     handler = logging.StreamHandler()

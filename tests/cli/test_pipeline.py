@@ -155,6 +155,11 @@ def test_the_shell_is_offered_commands_and_choices(tmp_path, line, words):
     assert answer.read_text().split() == words.split()
 
 
+def test_a_missing_dependency_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "argcomplete", None)
+    assert "argcomplete is not installed" in refusal("--help")
+
+
 def test_help_imports_no_framework():
     script = (
         "import sys; from keras_attention.cli import _parser; _parser().format_help();"
