@@ -78,8 +78,7 @@ def _warn_of_blanks(name: str, pairs: list[Pair]) -> None:
     """They count, as they do in sacreBLEU, but a half-translated sheet should not go unnoticed."""
     blanks = Skips(name, "scoring")
     for pair in pairs:
-        if not (pair.source and pair.target):
-            blanks.add("with a blank side", pair.line)
+        blanks.add_if_blank(*pair)
     blanks.report()
 
 

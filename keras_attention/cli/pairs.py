@@ -34,8 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
     skips, count = Skips(str(corpus)), 0
     quote = json.JSONEncoder(ensure_ascii=False).encode
     for pair in corpus:
-        if not (pair.source and pair.target):
-            skips.add("with a blank side", pair.line)
+        if skips.add_if_blank(*pair):
             continue
         text = f'{{"source": {quote(pair.source)}, "target": {quote(pair.target)}}}'
         text = text if text.isprintable() else text.translate(_ESCAPES)

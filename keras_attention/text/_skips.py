@@ -20,6 +20,12 @@ class Skips:
         if self._counts[reason] <= _LINES_SHOWN:
             self._first_lines[reason].append(line)
 
+    def add_if_blank(self, source: str, target: str, line: int) -> bool:
+        """Count a pair that has a blank side, and say whether it has."""
+        if blank := not (source.strip() and target.strip()):
+            self.add("with a blank side", line)
+        return blank
+
     def report(self) -> None:
         for reason, count in self._counts.items():
             plural = "s" * (count > 1)

@@ -51,12 +51,10 @@ class Texts:
     def _usable(self, corpus: Corpus) -> Iterator[Pair]:
         skips, found = Skips(str(corpus)), False
         for pair in corpus:
-            if pair.source.strip() and pair.target.strip():
+            if not skips.add_if_blank(*pair):
                 found = True
                 self._digest.update(json.dumps(pair[:2]).encode())
                 yield pair
-            else:
-                skips.add("with a blank side", pair.line)
         skips.report()
         if not found:
             raise InputError(f"{corpus} has no pair with text on both sides.")
