@@ -7,7 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 PORTABLE_TESTS := tests/layers tests/models tests/search -m "not slow"
 # The checklist's longest compilations. JAX compiles in every other check too.
-LIGHT := not lengths_1_and_3000 and not mixed_float16 and not jit_compile
+LIGHT := not lengths_1_and_3000 and not like_padding and not mixed_float16 and not jit_compile
 QUICK_COMPILER := XLA_FLAGS=--xla_cpu_use_fusion_emitters=false
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 OLDEST_KERAS := $(shell sed -n 's/^ *keras>=//p' setup.cfg)

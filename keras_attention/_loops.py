@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_attention._tensors import Nest, Shape, Tensor
+from keras_attention._tensors import Nest, Shape, Tensor, with_a_step
 
 _ON_TENSORFLOW = keras.config.backend() == "tensorflow"
 if _ON_TENSORFLOW:
@@ -34,7 +34,9 @@ def scan(
     Differentiable on every backend. `step` must draw no random numbers, and `output_dtypes` has
     the structure of its outputs. `training` changes no result: it says that a gradient is likely.
     """
-    sequences = tree.map_structure(_swap_batch_and_time, sequences)
+    first = tree.flatten(sequences)[0]
+    # A loop cannot stack no outputs.
+    sequences = tree.map_structure(lambda x: _swap_batch_and_time(with_a_step(x)), sequences)
     if _ON_TENSORFLOW:
         outputs = _scan_on_tensorflow(step, state, sequences, output_dtypes, training)
     else:
@@ -42,6 +44,8 @@ def scan(
         _, outputs = ops.scan(
             lambda carried, item: step(item[0], carried, item[1]), state, (indices, sequences)
         )
+    if not first.shape[1]:
+        outputs = tree.map_structure(lambda x: x[: ops.shape(first)[1]], outputs)
     return tree.map_structure(_swap_batch_and_time, outputs)
 
 

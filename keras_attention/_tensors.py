@@ -124,6 +124,15 @@ def zero_padding(values: Tensor, mask: Tensor) -> Tensor:
     )
 
 
+def with_a_step(sequence: Tensor) -> Tensor:
+    """`sequence`, or one step of zeros if it has none, as a batch of blank texts does."""
+    if sequence.shape[1]:
+        return sequence
+    batch, steps, *rest = ops.shape(sequence)
+    missing = 1 if isinstance(steps, int) else ops.maximum(1 - steps, 0)
+    return ops.concatenate([sequence, ops.zeros((batch, missing, *rest), sequence.dtype)], axis=1)
+
+
 def count_real(mask: Tensor) -> Tensor:
     return ops.sum(ops.cast(mask, "int32"), axis=1)
 

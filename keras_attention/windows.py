@@ -14,6 +14,7 @@ from keras import ops
 from keras_attention import _checks
 from keras_attention._monotonic import arrivals
 from keras_attention._tensors import (
+    MINUS_INFINITY,
     Shape,
     Tensor,
     dense,
@@ -237,6 +238,8 @@ class Hard(Window):
 
     def weigh(self, scores: Tensor, view: View) -> Tensor:
         contest = exclude(scores if view.noise is None else scores + view.noise, view.mask)
+        # An argmax fails on a source of no steps.
+        contest = ops.pad(contest, ((0, 0), (0, 0), (0, 1)), constant_values=MINUS_INFINITY)
         winner = ops.expand_dims(ops.argmax(contest, axis=-1), -1)
         chosen = ops.cast(ops.equal(ops.arange(ops.shape(scores)[-1]), winner), "float32")
         if self.estimator == "reinforce":

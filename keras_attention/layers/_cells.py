@@ -20,6 +20,7 @@ from keras_attention._tensors import (
     merge_leading,
     real_first,
     serializable,
+    with_a_step,
     zero_padding,
 )
 from keras_attention.errors import InputError
@@ -36,7 +37,7 @@ class Stepped(NamedTuple):
 
 def memory_ends(memory: Tensor, mask: Tensor | None) -> Tensor:
     """`[m_0; m_{S-1}]`: where an encoder of either direction has read the whole source."""
-    mask = boolean_mask(memory, mask)
+    memory, mask = with_a_step(memory), with_a_step(boolean_mask(memory, mask))
     lengths = count_real(mask)
     ends = ops.stack([ops.zeros_like(lengths), ops.maximum(lengths - 1, 0)], axis=1)
     states = gather_steps(memory, gather_steps(real_first(mask), ends))

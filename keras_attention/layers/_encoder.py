@@ -66,15 +66,6 @@ class RecurrentEncoder(Recurrent):
 
     def call(self, inputs: Tensor, mask: Tensor | None = None, training: bool = False) -> Tensor:
         _checks.mask_fits("mask", mask, inputs)
-        if inputs.shape[1]:
-            return self._encode(inputs, mask, training)
-        # A batch of blank texts has no steps, and a loop cannot stack none.
-        steps = ops.shape(inputs)[1]
-        missing = 1 if isinstance(steps, int) else ops.maximum(1 - steps, 0)
-        mask = None if mask is None else _lengthen(ops.cast(mask, "bool"), missing)
-        return self._encode(_lengthen(inputs, missing), mask, training)[:, :steps]
-
-    def _encode(self, inputs: Tensor, mask: Tensor | None, training: bool) -> Tensor:
         for depth, forward in enumerate(self.forwards):
             directions = [(forward, Packing(mask))]
             if self.bidirectional:
@@ -113,8 +104,3 @@ class RecurrentEncoder(Recurrent):
             "bidirectional": self.bidirectional,
             "residual": self.residual,
         }
-
-
-def _lengthen(sequence: Tensor, steps: Tensor) -> Tensor:
-    shape = (ops.shape(sequence)[0], steps, *sequence.shape[2:])
-    return ops.concatenate([sequence, ops.zeros(shape, sequence.dtype)], axis=1)

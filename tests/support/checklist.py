@@ -130,6 +130,20 @@ def upstream_masks_are_used(case):
     assert_close(actual, run(model, inputs))
 
 
+def no_steps_are_like_padding(case):
+    """As in a batch of blank texts."""
+    model = case.shared_model
+    for length in set(case.masks.values()):
+        real = case.mixed_padding()
+        padded = run(model, case.inputs(real | {length: np.zeros_like(real[length])}))
+        empty = run(model, case.inputs(real | {length: real[length][:, :0]}))
+        for actual, expected, lengths in zip(
+            empty, padded, _output_lengths(case, model), strict=True
+        ):
+            kept = (slice(0 if name == length else None) for name in lengths)
+            assert_close(actual, expected[(slice(None), *kept)])
+
+
 def fully_masked_rows_stay_finite(case):
     model, real = case.shared_model, case.mixed_padding()
     for row, length in enumerate(sorted(set(case.masks.values()))):
@@ -294,6 +308,7 @@ _CHECKS = (
     jit_compile,
     one_graph_trains_on_any_batch_and_length,
     frozen_layers_stay_frozen,
+    no_steps_are_like_padding,
 )
 
 
