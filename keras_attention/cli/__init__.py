@@ -49,8 +49,18 @@ def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
             allow_abbrev=False,  # an abbreviation would break when a later flag shares its start
         )
         module.add_arguments(command)
-        command.set_defaults(run_command=module.run)
+        command.set_defaults(run_command=module.run, command_help=description)
     return parser
+
+
+def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    """argparse would answer `train FILE` with the list of commands, and not with the flag."""
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:
+        examples = arguments.command_help.partition("examples:")[2].rstrip()
+        problem = f"unrecognized arguments: {' '.join(unknown)}"
+        parser.exit(2, f"{_PROGRAM}: error: {problem}\nexamples:{examples}\n")
+    return arguments
 
 
 class _Formatter(logging.Formatter):
@@ -78,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             "in keras_attention.serving works."
         )
     argcomplete.autocomplete(parser)
-    arguments = parser.parse_args(argv)
+    arguments = _parse(parser, argv)
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     logger = logging.getLogger("keras_attention")

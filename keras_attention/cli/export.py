@@ -2,7 +2,7 @@
 
 Writes BASE/1, and after that the highest number plus 1. The export takes raw text.
 
-example:
+examples:
   keras-attention export runs/ende export/ende
 """
 

@@ -4,7 +4,7 @@ The highest numbered directory in the base path is served. When a higher one app
 warmed up and swapped in; if it is broken, the old one carries on. SIGTERM and Ctrl-C stop the
 server once the requests under way are answered.
 
-example:
+examples:
   keras-attention serve --model_name ende --model_base_path export/ende --rest_api_port 8501
 """
 

@@ -16,7 +16,7 @@ from keras_attention import cli
 from keras_attention.cli._dates import date_pairs
 from keras_attention.serving._server._running import serve_in_background
 from keras_attention.translation import Translator
-from tests.support.commands import refusal, succeed, write_corpus, write_dates
+from tests.support.commands import refusal, run_command, succeed, write_corpus, write_dates
 from tests.support.native import run_native
 
 PAIRS = date_pairs(40, seed=7)
@@ -183,3 +183,9 @@ def test_the_demo_passes(tmp_path):
     out = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert float(re.search(r"accuracy over gRPC: ([\d.]+)%", out)[1]) >= 98
     assert (tmp_path / "demo-output" / "attention.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["train", "serve"])
+def test_a_path_without_its_flag_is_answered_with_examples(name):
+    status, _, err = run_command(name, "some/path")
+    assert status == 2 and "some/path" in err and f"\n  keras-attention {name} --" in err
