@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_attention import _files
+from keras_attention import _files, _word_links
 from keras_attention.errors import InputError
 from keras_attention.text._spelling import word_numbers
 
@@ -41,13 +41,36 @@ class Alignment:
     centres: np.ndarray | None = None
     radius: int | None = None
 
-    def links(self) -> list[tuple[int, int]]:
+    def word_weights(self) -> np.ndarray:
+        """`(target words, source words)`: the weights between the words that whitespace separates.
+
+        They are summed over a source word's tokens and averaged over a target word's. `</s>` and
+        any words past the length limit are left out.
+        """
+        sources = _membership(self.source_tokens[:-1], self.source)
+        targets = _membership(self.target_tokens[:-1], self.target)
+        shares = targets / np.maximum(targets.sum(axis=0), 1)
+        return shares.T @ self.weights[:-1, :-1] @ sources
+
+    def links(self, reverse: "Alignment | None" = None) -> list[tuple[int, int]]:
         """Sorted `(source word, target word)` indices, over whitespace and from 0.
 
-        Each target word is linked to the source word that gets most of its weight, if any does.
+        Each target word is linked to its most likely source word, given `word_weights` and its
+        neighbours' links, unless that is too uncertain.
+
+        Args:
+            reverse: The same pair, aligned by a model of the other direction. The links are then
+                those on which both agree, and a word of either side may have several.
         """
-        weights = self._word_weights()
-        return sorted((int(row.argmax()), at) for at, row in enumerate(weights) if row.any())
+        if reverse is None:
+            return _word_links.one_way(self.word_weights())
+        ours, theirs = (self.target, self.source), (reverse.source, reverse.target)
+        if [text.split() for text in ours] != [text.split() for text in theirs]:
+            raise InputError(
+                f"`reverse` must align {ours[0]!r} to {ours[1]!r}. "
+                f"Received: {theirs[0]!r} to {theirs[1]!r}"
+            )
+        return _word_links.two_way(self.word_weights(), reverse.word_weights())
 
     def figure(self) -> "Figure":
         """The `plotting.heat_map` of the weights, with any local window."""
@@ -71,20 +94,6 @@ class Alignment:
             raise InputError("The source is blank, so there is nothing to plot.")
         names = ("weights", "source_tokens", "target_tokens", "centres", "radius")
         return {name: getattr(self, name) for name in names}
-
-    def _word_weights(self) -> np.ndarray:
-        """`(target words, source words)`: sums over their tokens."""
-        sources = _membership(self.source_tokens[:-1], self.source)
-        targets = _membership(self.target_tokens[:-1], self.target)
-        return targets.T @ _aligning_steps(self.weights)[:, :-1] @ sources
-
-
-def _aligning_steps(weights: np.ndarray) -> np.ndarray:
-    """For each target token but `</s>`, the attention that aligns it: the step that writes it.
-
-    The step that reads it would be `weights[1:]`.
-    """
-    return weights[:-1]
 
 
 def _membership(tokens: Sequence[str], text: str) -> np.ndarray:

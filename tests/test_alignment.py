@@ -17,20 +17,24 @@ PAIRS = [Pair("a b c", "x y", 1), Pair("d", "z w", 2), Pair("e f", "v", 3)]
 SURE, POSSIBLE = [{(0, 0), (2, 1)}, set(), {(1, 0)}], [{(1, 1)}, set(), set()]
 
 
-def links(source, source_tokens, target, target_tokens, weights):
+def aligned(source, source_tokens, target, target_tokens, weights):
     tokens = ([*text.split(), "</s>"] for text in (source_tokens, target_tokens))
-    return Alignment(source, target, *tokens, np.array(weights, float)).links()
+    return Alignment(source, target, *tokens, np.array(weights, float))
+
+
+def links(*arguments):
+    return aligned(*arguments).links()
 
 
 def test_a_word_gathers_the_weights_of_its_pieces():
     weights = [
-        [0.4, 0.3, 0.3, 0.0],  # the heaviest piece is not in the heaviest word
+        [0.4, 0.3, 0.3, 0.0],
         [0.2, 0.1, 0.0, 0.7],  # the end token is no word
         [0.9, 0.1, 0.0, 0.0],
         [0.0, 0.0, 1.0, 0.0],
     ]
-    found = links("a house", "▁a ▁hou se", "Haus eins", "▁Haus ▁ein s", weights)
-    assert found == [(0, 1), (1, 0)]
+    found = aligned("a house", "▁a ▁hou se", "Haus eins", "▁Haus ▁ein s", weights)
+    np.testing.assert_allclose(found.word_weights(), [[0.4, 0.6], [0.55, 0.1]])
 
 
 def test_bytes_and_lone_spaces_belong_to_their_words():
@@ -42,8 +46,8 @@ def test_bytes_and_lone_spaces_belong_to_their_words():
 
 def test_generated_tokens_need_not_be_tidy():
     weights = np.eye(3)[[0, 1, 1, 1, 0, 0, 2]]
-    found = links("a b", "▁a ▁b", "x  y z", "x ▁ ▁y <0x20> z z", weights)
-    assert found == [(0, 0), (0, 2), (1, 1)]
+    found = aligned("a b", "▁a ▁b", "x  y z", "x ▁ ▁y <0x20> z z", weights)
+    assert found.word_weights().argmax(axis=1).tolist() == [0, 1, 0]
 
 
 def test_no_weight_gives_no_link():

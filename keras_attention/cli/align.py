@@ -6,9 +6,11 @@ Words stand between spaces, and are counted from 0.
 examples:
   keras-attention align runs/enfr --pairs test.en test.fr > test.links
   keras-attention align runs/enfr --pairs test.en test.fr --gold test.gold
+  keras-attention align runs/enfr --pairs test.en test.fr --reverse runs/fren
 """
 
 import argparse
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
@@ -27,6 +29,11 @@ _CHUNK = 512
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model(parser)
     add_corpus(parser, "--pairs", "the pairs to align", required=True)
+    parser.add_argument(
+        "--reverse",
+        metavar="MODEL",
+        help="a model of the other direction; the links on which both agree are more often right",
+    )
     parser.add_argument(
         "--gold",
         type=Path,
@@ -56,19 +63,38 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _align(pairs: Iterable[Pair], arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    from keras_attention.alignment import _read_alignment
-
     pairs = iter(pairs)
     chunk = list(itertools.islice(pairs, _CHUNK))  # a bad file fails before the model is loaded
-    with _models.open_model(arguments.model, max_length=arguments.max_length) as model:
+    names = [arguments.model] if arguments.reverse is None else [arguments.model, arguments.reverse]
+    with contextlib.ExitStack() as stack:
+        models = [
+            stack.enter_context(_models.open_model(name, max_length=arguments.max_length))
+            for name in names
+        ]
         while chunk:
-            sources, targets = [pair.source for pair in chunk], [pair.target for pair in chunk]
-            rows = model.ask("score", source=sources, target=targets)
-            _replies.warn_of_truncation(rows, (pair.line for pair in chunk))
-            for row, pair in zip(rows, chunk, strict=True):
-                links = _read_alignment(row, pair.source, pair.target).links()
-                yield {**pair._asdict(), "links": links, "score": float(row["score"])}
+            yield from _align_chunk(chunk, *models)
             chunk = list(itertools.islice(pairs, _CHUNK))
+
+
+def _align_chunk(
+    pairs: list[Pair], model: _models.Model, reverse: _models.Model | None = None
+) -> Iterator[dict[str, Any]]:
+    from keras_attention.alignment import _read_alignment
+
+    sources, targets = [pair.source for pair in pairs], [pair.target for pair in pairs]
+    rows = model.ask("score", source=sources, target=targets)
+    others: list[Any] = [None] * len(pairs)
+    if reverse:
+        answers = reverse.ask("score", source=targets, target=sources)
+        others = list(map(_read_alignment, answers, targets, sources))
+        rows = [
+            {**row, "truncated": row["truncated"] or answer["truncated"]}
+            for row, answer in zip(rows, answers, strict=True)
+        ]
+    _replies.warn_of_truncation(rows, (pair.line for pair in pairs))
+    for row, pair, other in zip(rows, pairs, others, strict=True):
+        links = _read_alignment(row, pair.source, pair.target).links(other)
+        yield {**pair._asdict(), "links": links, "score": float(row["score"])}
 
 
 def _print_error_rate(pairs: list[Pair], arguments: argparse.Namespace) -> None:

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from keras_attention import _word_links
 from keras_attention.cli._dates import date_pairs
 from tests.support.commands import refusal, succeed, write_corpus
 
@@ -20,23 +21,28 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def links(exported):
-    """By brute force, from each pair alone."""
+def weights(exported):
+    """Between the words of each pair and of its reverse: by brute force, from each pair alone."""
     from keras_attention.serving._server._saved_model import SavedModel
 
-    model, found = SavedModel(exported / "1"), []
-    for pair in PAIRS:
+    model, found = SavedModel(exported / "1"), {}
+    for pair in (*PAIRS, *(pair[::-1] for pair in PAIRS)):
         texts = (np.array([text.encode()], object) for text in pair)
         reply = model.run(dict(zip(("source", "target"), texts, strict=True)), "score")
         source, target = (
             np.cumsum([x.decode().startswith("▁") for x in reply[f"{side}_tokens"][0, :-1]]) - 1
             for side in ("source", "target")
         )
-        totals = np.zeros([len(text.split()) for text in pair])
+        found[pair] = np.zeros([len(text.split()) for text in pair[::-1]])
         for (step, position), weight in np.ndenumerate(reply["alignments"][0, :-1, :-1]):
-            totals[source[position], target[step]] += weight
-        found.append(sorted([int(best), word] for word, best in enumerate(totals.argmax(axis=0))))
+            found[pair][target[step], source[position]] += weight
     model.close()
+    return found
+
+
+@pytest.fixture(scope="module")
+def links(weights):
+    found = [list(map(list, _word_links.one_way(weights[pair]))) for pair in PAIRS]
     assert len({str(sentence) for sentence in found}) > 3
     return found
 
@@ -47,6 +53,13 @@ def pharaoh(links, mark="-"):
 
 def test_a_run_prints_pharaoh_format(trained_run, corpus, links):
     assert succeed("align", trained_run, "--pairs", *corpus).out == pharaoh(links)
+
+
+def test_a_reverse_model_is_asked_for_the_swapped_pairs(tmp_path, exported, weights, links):
+    both = [_word_links.two_way(weights[pair], weights[pair[::-1]]) for pair in PAIRS]
+    corpus = write_corpus(tmp_path / "pairs", [*PAIRS, ("", "x"), ("x", "")])
+    printed = succeed("align", exported, "--pairs", *corpus, "--reverse", exported).out
+    assert printed == pharaoh([*both, [], []]) != pharaoh([*links, [], []])
 
 
 def test_blank_and_overlong_pairs_keep_their_lines(tmp_path, monkeypatch, exported, links):
