@@ -3,4 +3,4 @@ train: [train.en.gz, train.fr.gz]
 valid: [val.en.gz, val.fr.gz]
 test: [test_2016_flickr.en.gz, test_2016_flickr.fr.gz]
 runs:
-  defaults:
+  defaults: {epochs: 5}

@@ -3,5 +3,7 @@ train: [train.en.gz, train.de.gz]
 valid: [val.en.gz, val.de.gz]
 test: [test_2016_flickr.en.gz, test_2016_flickr.de.gz]
 tokenize: none
+settings: {softmax_share: 0.3, precision: auto, batch_tokens: 2048, learning_rate: 0.004}
 runs:
-  recurrent: {epochs: 24, dropout: 0.4, softmax_share: 0.3, precision: auto, batch_tokens: 2048, learning_rate: 0.004}
+  short: {epochs: 24, dropout: 0.4}
+  long: {epochs: 50, dropout: 0.45, average: 8, patience: 0}

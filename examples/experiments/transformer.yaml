@@ -7,6 +7,7 @@ runs:
   transformer:
     model: transformer
     epochs: 40
+    average: 5
     dropout: 0.25
     batch_tokens: 2048
     learning_rate: 0.005
