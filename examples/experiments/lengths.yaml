@@ -2,7 +2,7 @@
 train: [train.en.gz, train.fr.gz]
 valid: [dev.en.gz, dev.fr.gz]
 test: [test.en.gz, test.fr.gz]
-settings: {epochs: 2, batch_tokens: 2048, dropout: 0.1, softmax_share: 0.3, precision: auto}
+settings: {epochs: 1, batch_tokens: 2048, dropout: 0.1, softmax_share: 0.3, precision: auto}
 length_groups: 10
 runs:
   global:
