@@ -11,7 +11,6 @@ import numpy as np
 _PASSES = 3
 _SLACK = 0.3  # keeps a source word that is not translated from drawing a link
 _LEAST_BELIEF = 0.3
-_LEAST_AGREEMENT = 0.3
 
 
 def one_way(weights: np.ndarray) -> list[tuple[int, int]]:
@@ -24,8 +23,9 @@ def two_way(weights: np.ndarray, reverse: np.ndarray) -> list[tuple[int, int]]:
     """The links on which `(target, source)` and the other direction's `(source, target)` agree."""
     # The two models may have cut an overlong text at different words.
     sources, targets = np.minimum(weights.T.shape, reverse.shape)
-    both = _beliefs(weights).T[:sources, :targets] * _beliefs(reverse)[:sources, :targets]
-    return [(int(i), int(j)) for i, j in np.argwhere(np.sqrt(both) > _LEAST_AGREEMENT)]
+    both = weights.T[:sources, :targets] * reverse[:sources, :targets]
+    agreement = np.sqrt(_beliefs(both) * _beliefs(both.T).T)
+    return [(int(i), int(j)) for i, j in np.argwhere(agreement > _LEAST_BELIEF)]
 
 
 def _beliefs(weights: np.ndarray) -> np.ndarray:

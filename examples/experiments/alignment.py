@@ -39,36 +39,37 @@ def as_read(alignment):
     return dataclasses.replace(alignment, weights=np.roll(alignment.weights, -1, axis=0))
 
 
-def blind(alignment):
-    """With even weights, so that only the positions and lengths of the words remain."""
-    return dataclasses.replace(alignment, weights=np.ones_like(alignment.weights))
+def diagonal(source, target):
+    """Each target word with the source word at the same share of its sentence."""
+    sources, targets = len(source.split()), len(target.split())
+    return {(int((word + 0.5) * sources / targets), word) for word in range(targets)}
+
+
+def with_intersection(ours, theirs):
+    return ours, theirs, list(map(set.intersection, ours, theirs))
 
 
 def attention_links(forward, reverse):
     """For each method, the links of each direction and of both, all as `(English, French)`."""
 
     def by_heaviest(forward, reverse):
-        ours, theirs = list(map(heaviest, forward)), swapped(map(heaviest, reverse))
-        return ours, theirs, list(map(set.intersection, ours, theirs))
+        return with_intersection(list(map(heaviest, forward)), swapped(map(heaviest, reverse)))
 
     def by_align(forward, reverse):
         both = [x.links(other) for x, other in zip(forward, reverse, strict=True)]
         return [x.links() for x in forward], swapped(x.links() for x in reverse), both
 
-    def changed(change):
-        return list(map(change, forward)), list(map(change, reverse))
-
+    read = list(map(as_read, forward)), list(map(as_read, reverse))
     return {
         "`align`": by_align(forward, reverse),
-        "`align`, reading step": by_align(*changed(as_read)),
-        "`align`, even weights": by_align(*changed(blind)),
+        "`align`, reading step": by_align(*read),
         "heaviest weight": by_heaviest(forward, reverse),
-        "heaviest weight, reading step": by_heaviest(*changed(as_read)),
+        "heaviest weight, reading step": by_heaviest(*read),
     }
 
 
 def eflomal_links(training, asked, work):
-    """It has no model to apply, so it learns from the asked pairs too. Both is the intersection."""
+    """It has no model to apply, so it learns from the asked pairs too."""
     paths = [work / f"eflomal.{direction}" for direction in DIRECTIONS]
     if not paths[-1].exists():
         import eflomal
@@ -78,8 +79,8 @@ def eflomal_links(training, asked, work):
         eflomal.Aligner().align(*sides, *map(str, drafts))
         for draft, path in zip(drafts, paths, strict=True):
             draft.rename(path)
-    ours, theirs = (read_links(x.read_text().splitlines()[: len(asked[0])]) for x in paths)
-    return ours, theirs, list(map(set.intersection, ours, theirs))
+    lines = (path.read_text().splitlines()[: len(asked[0])] for path in paths)
+    return with_intersection(*map(read_links, lines))
 
 
 def picture(name, alignment, links, sure, possible):
@@ -127,6 +128,9 @@ def main():
         links = forward[shown].links(reverse[shown])
         figure = picture(name, forward[shown], links, sure[shown], possible[shown])
         figure.savefig(work / f"{name}.png")
+    found["the diagonal"] = with_intersection(
+        list(map(diagonal, *asked)), swapped(map(diagonal, *asked[::-1]))
+    )
     if importlib.util.find_spec("eflomal"):
         (work / split).mkdir(exist_ok=True)
         found["eflomal"] = eflomal_links(training, asked, work / split)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sacrebleu
 
+from keras_attention.alignment import Alignment
 from keras_attention.training._assembly import _model_options
 from keras_attention.training._settings import Settings
 from tests.support.shared import ROOT
@@ -62,3 +63,16 @@ def test_digits_are_read_and_placed_whole(script, tmp_path):
     (tmp_path / "digits").write_bytes(gzip.compress(header + bytes([255] * 200)))
     images = vision.place(vision.read_idx(tmp_path / "digits"), 3, np.random.default_rng(0))
     assert (images.sum(axis=(1, 2, 3)) == 4).all() and len(np.unique(images, axis=0)) == 4
+
+
+def test_every_column_of_links_has_english_first_and_the_reading_step_is_the_next(script):
+    def aligned(source, target, attended):
+        tokens = ([*(f"▁{x}" for x in text.split()), "</s>"] for text in (source, target))
+        return Alignment(source, target, *tokens, np.eye(4)[attended])
+
+    alignment, (written, read) = script("alignment"), ("0-2 1-0 2-1", "0-1 2-0")
+    pair = [aligned("a b c", "x y z", [1, 2, 0, 3])], [aligned("x y z", "a b c", [2, 0, 1, 3])]
+    found = alignment.attention_links(*pair)
+    for method in ("`align`", "heaviest weight"):
+        assert [set(links) for (links,) in found[method]] == alignment.read_links([written] * 3)
+        assert [set(found[f"{method}, reading step"][0][0])] == alignment.read_links([read])
