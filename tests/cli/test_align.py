@@ -35,7 +35,7 @@ def weights(exported):
         )
         found[pair] = np.zeros([len(text.split()) for text in pair[::-1]])
         for (step, position), weight in np.ndenumerate(reply["alignments"][0, :-1, :-1]):
-            found[pair][target[step], source[position]] += weight
+            found[pair][target[step], source[position]] += weight / sum(target == target[step])
     model.close()
     return found
 
