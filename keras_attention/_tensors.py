@@ -155,6 +155,8 @@ def gather_steps(values: Tensor, indices: Tensor) -> Tensor:
 
     One gather from the flattened rows: `take_along_axis` would broadcast both arguments first.
     """
+    if values.shape[1] == 0:  # JAX's `take` would return `values`, whatever the indices' shape
+        return ops.zeros((*ops.shape(indices), *ops.shape(values)[2:]), values.dtype)
     batch, length = ops.shape(values)[:2]
     starts = ops.arange(batch, dtype="int32") * length
     for _ in indices.shape[1:]:

@@ -41,12 +41,13 @@ class Heads(keras.Layer):
 
     def unfold(self, per_head: Tensor) -> Tensor:
         """`(batch * heads, target, ...)` as `(batch, target, heads, ...)`."""
-        grouped = ops.reshape(per_head, (-1, self.count, *ops.shape(per_head)[1:]))
-        return ops.swapaxes(grouped, 1, 2)
+        rows, *rest = ops.shape(per_head)
+        return ops.swapaxes(ops.reshape(per_head, (rows // self.count, self.count, *rest)), 1, 2)
 
     def join(self, contexts: Tensor) -> Tensor:
-        shape = (-1, ops.shape(contexts)[1], self.count * self.head_width)
-        return self.output_dense(ops.reshape(self.unfold(contexts), shape))
+        unfolded = self.unfold(contexts)
+        shape = (*ops.shape(unfolded)[:2], self.count * self.head_width)
+        return self.output_dense(ops.reshape(unfolded, shape))
 
     def _split(self, sequence: Tensor) -> Tensor:
         shape = (*ops.shape(sequence)[:2], self.count, self.head_width)
