@@ -17,6 +17,7 @@ class Position:
     seconds: float = 0.0
     best: dict[str, float] | None = None
     """The validation figures of the saved model."""
+    highest_chrf: float = 0.0
     lowest_loss: float | None = None
     validations_without_gain: int = 0
     snapshots: list[int] = dataclasses.field(default_factory=list)

@@ -23,12 +23,14 @@ from keras_attention.training._shortlisting import choose_level
 from keras_attention.translation import Translator
 
 _BATCH_TOKENS = 2048
+_CHRF_NOISE = 0.01  # of its distance from 100
 
 
 class Validator:
-    """The best model is the one of highest chrF, and then of lowest loss.
+    """The best model is the one of highest chrF, or a later one of lower loss that comes near it.
 
-    chrF is steadier than BLEU on a small set, and still tells apart outputs of a word or two.
+    chrF is steadier than BLEU on a small set, and still tells apart outputs of a word or two. Even
+    so it has lucky peaks, which would shut out the better models that follow.
     """
 
     def __init__(
@@ -102,11 +104,11 @@ class Validator:
         return {"epochs": position.epochs, "loss": loss, "bleu": scores.bleu, "chrf": scores.chrf}
 
     def _keep_if_best(self, figures: dict[str, float], position: Position) -> bool:
-        def merit(figures: dict[str, float]) -> tuple[float, float]:
-            return figures["chrf"], -figures["loss"]
-
-        if position.best is not None and merit(figures) <= merit(position.best):
-            return False
+        chrf, highest = figures["chrf"], position.highest_chrf
+        if position.best is not None and chrf <= highest:
+            near = highest - chrf <= _CHRF_NOISE * (100 - highest)
+            if not (near and figures["loss"] < position.best["loss"]):
+                return False
         self._translator.save(self._run.model)
-        position.best = figures
+        position.best, position.highest_chrf = figures, max(chrf, highest)
         return True

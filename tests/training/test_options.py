@@ -1,12 +1,14 @@
 import argparse
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from keras_attention.cli import _config_file, train
+from keras_attention.training._position import Position
 from keras_attention.training._validation import Validator
 from keras_attention.translation import Translator
 from tests.support.commands import refusal, succeed, write_dates
@@ -48,6 +50,24 @@ def test_early_stopping_averaging_logs_and_fine_tuning(tmp_path, monkeypatch):
     quantized.save(tmp_path / "int8.keras")
     flags = ("--init-from", tmp_path / "int8.keras", "--out", tmp_path / "refused")
     assert "is quantized" in refusal("train", "--train", *other, *flags)
+
+
+@pytest.mark.parametrize(
+    ("chrfs", "losses", "saved"),
+    [
+        ([60, 59.7, 59.4, 59.8], [3, 2, 1, 2.5], [1, 1, 0, 0]),  # near the peak, not near the last
+        ([60, 60.1, 60.1], [1, 2, 2], [1, 1, 0]),
+        ([100, 99.9, 100], [3, 2, 1], [1, 0, 1]),
+        ([0, 0, 0], [3, 2, 4], [1, 1, 0]),
+    ],
+)
+def test_a_lucky_chrf_gives_way_to_a_lower_loss(chrfs, losses, saved):
+    validator, position = mock.Mock(), Position(1, None)
+    for chrf, loss, expected in zip(chrfs, losses, saved, strict=True):
+        assert (
+            Validator._keep_if_best(validator, {"chrf": chrf, "loss": loss}, position) == expected
+        )
+    assert validator._translator.save.call_count == sum(saved)
 
 
 @pytest.mark.parametrize(
