@@ -6,4 +6,4 @@ tokenize: none
 settings: {softmax_share: 0.3, precision: auto, batch_tokens: 2048, learning_rate: 0.004}
 runs:
   short: {epochs: 24, dropout: 0.4}
-  long: {epochs: 50, dropout: 0.45, average: 8, patience: 0}
+  long: {epochs: 36, dropout: 0.45, vocab_size: 5000, label_smoothing: 0.2, softmax_share: 0.4}
