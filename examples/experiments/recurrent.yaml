@@ -3,7 +3,11 @@ train: [train.en.gz, train.de.gz]
 valid: [val.en.gz, val.de.gz]
 test: [test_2016_flickr.en.gz, test_2016_flickr.de.gz]
 tokenize: none
-settings: {softmax_share: 0.3, precision: auto, batch_tokens: 2048, learning_rate: 0.004}
 runs:
-  short: {epochs: 24, dropout: 0.4}
-  long: {epochs: 36, dropout: 0.45, vocab_size: 5000, label_smoothing: 0.2, softmax_share: 0.4}
+  recurrent:
+    epochs: 24
+    dropout: 0.4
+    batch_tokens: 2048
+    learning_rate: 0.004
+    softmax_share: 0.3
+    precision: auto
