@@ -2,8 +2,9 @@
 settings:
   vocab_type: word
   num_layers: 2
+  units: 192
   dropout: 0.1
-  epochs: 8
+  epochs: 6
   batch_tokens: 2048
   precision: auto
 runs:
