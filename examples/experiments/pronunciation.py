@@ -65,7 +65,7 @@ def error_rates(guesses, accepted):
 
 
 def picture(runs, word):
-    figure = Figure((3.2 * len(runs), 3), dpi=120, layout="constrained")
+    figure = Figure((3.6 * len(runs), 2.5), dpi=120, layout="constrained")
     for axes, run in zip(figure.subplots(1, len(runs), squeeze=False)[0], runs, strict=True):
         alignment = _running.load_translator(run).align(" ".join(word))
         axes.imshow(alignment.weights, "Blues", vmin=0, vmax=1)
