@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from keras_attention.serving import Client, ServingError
+from keras_attention.serving._server import _grpc_port
 from keras_attention.serving._server._config import Batching, Limits, ModelConfig, ServerConfig
 from keras_attention.serving._server._metrics import Metrics
 from keras_attention.serving._server._running import serve
@@ -106,6 +107,17 @@ def test_stopping_closes_both_ports_and_finishes_the_requests_under_way(base, he
             upload.sendall(b'{"inputs": [1]}')
             assert b"200 OK" in upload.recv(100)
         stopped.result()
+
+
+def test_a_busy_server_pauses_in_its_stop_to_refuse_calls_with_a_status_that_is_retried(
+    base, monkeypatch
+):
+    answers = []
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: answers.append(over_grpc(ports)))
+    monkeypatch.setattr(_grpc_port, "time", clock)
+    with serving(base) as ports:
+        answers.append(over_grpc(ports))
+    assert answers == ["OK", "UNAVAILABLE"]
 
 
 def test_a_health_watch_does_not_hold_up_the_stop(base):
