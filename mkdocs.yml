@@ -11,8 +11,12 @@ plugins:
       handlers:
         python:
           options:
-            # One entry may describe several arguments.
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_options:
+              # One entry may describe several arguments.
+              warn_unknown_params: false
+              warn_missing_types: false
+            docstring_section_style: list # a table would call such an entry required
+            extensions: [docs/docstrings.py]
             filters: ["!^_", "!^(build|compute_.*|from_config|get_config)$"]
             merge_init_into_class: true
             show_bases: false
