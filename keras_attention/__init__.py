@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from keras_attention import layers, models, scores, search, windows
     from keras_attention.export import export_model
-    from keras_attention.models._inspection import attention_weights
+    from keras_attention.models._inspection import attention_details, attention_weights
     from keras_attention.models._loading import load_model
 
 __version__ = "0.1.0"
 __all__ = [
+    "attention_details",
     "attention_weights",
     "export_model",
     "layers",
@@ -27,6 +28,7 @@ __all__ = [
 ]
 
 _FUNCTION_HOMES = {
+    "attention_details": "models._inspection",
     "attention_weights": "models._inspection",
     "export_model": "export",
     "load_model": "models._loading",

@@ -2,18 +2,37 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from keras_attention.errors import InputError
+
 SCRATCH_PREFIX = ".writing-"
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # `Path` makes one slash of the two
+
+
+def is_url(path: str | os.PathLike[str]) -> bool:
+    return bool(_URL.match(Path(path).as_posix()))
+
+
+def local(path: str | os.PathLike[str]) -> Path:
+    """`path`, unless it is a URL such as `gs://bucket/model`, which would become a folder `gs:`."""
+    if is_url(path):
+        scheme, _, rest = Path(path).as_posix().partition(":/")
+        raise InputError(
+            f"{scheme}://{rest} is a URL, and only local paths can be used. Work in a local "
+            "directory and copy it, or mount the bucket."
+        )
+    return Path(path)
 
 
 @contextlib.contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
     """A path with the name of `path`, in a hidden directory on its file system that is removed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    local(path).parent.mkdir(parents=True, exist_ok=True)
     directory = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=path.parent))
     try:
         yield directory / path.name

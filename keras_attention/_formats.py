@@ -6,7 +6,7 @@ from pathlib import Path
 
 from keras_attention.errors import InputError
 
-VERSION = 1
+VERSION = 2
 """Of `.keras` files, run directories and exports. A layer's config without one has version 1."""
 
 RUN_MODEL = "model.keras"

@@ -1,6 +1,7 @@
 """Masking, gathering and layer-building steps that every mechanism shares."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -25,23 +26,41 @@ serializable = keras.saving.register_keras_serializable(package="keras_attention
 
 
 class Dense(keras.layers.Dense):
-    """A `Dense` that saves how it was quantized beside its weights.
+    """A `Dense` that can learn more slowly than the rest, and that saves how it was quantized.
 
-    Keras keeps that in a layer's config, but a sublayer made in `build` has none in the file, so a
-    quantized model would save and then fail to load.
+    Keras keeps the latter in a layer's config, but a sublayer made in `build` has none in the file,
+    so a quantized model would save and then fail to load.
+
+    Args:
+        gain: The matrix is this times the trained variable, so it starts smaller and any optimizer
+            moves it less. Files hold the matrix itself; a power of two makes that exact.
     """
 
+    def __init__(self, *args: Any, gain: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.gain = gain
+
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if self.gain != 1:
+            inputs = inputs * self.gain
         if len(inputs.shape) > 3:  # too large to keep for every step
             return super().call(inputs)
         product = hoistable(ops.matmul, inputs, self.kernel)
         return self.activation(product if self.bias is None else product + self.bias)
 
     def quantize(self, mode: str | None = None, type_check: bool = True, **options: Any) -> None:
+        if self.gain != 1:  # Keras's quantized products know nothing of it
+            for weight in self.weights:
+                if weight.name in ("kernel", "lora_kernel_b"):
+                    weight.assign(weight * self.gain)
+            self.gain = 1.0
         super().quantize(mode, type_check=False, **options)
 
     def save_own_variables(self, store: Any) -> None:
-        super().save_own_variables(store)
+        entries: dict[str, Any] = {}
+        super().save_own_variables(entries)
+        for key, value in _with_kernel_times(entries, self.gain).items():
+            store[key] = value
         if self.quantization_mode:
             store["quantization"] = describe_quantization(self)
 
@@ -49,7 +68,16 @@ class Dense(keras.layers.Dense):
         entries = {key: store[key] for key in store.keys()}  # noqa: SIM118 (not iterable)
         if "quantization" in entries:
             restore_quantization(self, entries.pop("quantization"))
-        super().load_own_variables(entries)
+        super().load_own_variables(_with_kernel_times(entries, 1 / self.gain))
+
+
+def _with_kernel_times(entries: dict[str, Any], factor: float) -> dict[str, Any]:
+    return entries if factor == 1 else {**entries, "0": ops.convert_to_numpy(entries["0"]) * factor}
+
+
+def gain_for(width: float, widest: int) -> float:
+    """`sqrt(widest / width)`, at most 1, rounded down to a power of two."""
+    return min(1.0, 2.0 ** math.floor(math.log2(widest / width) / 2))
 
 
 def describe_quantization(layer: keras.Layer) -> np.ndarray:
@@ -131,6 +159,11 @@ def with_a_step(sequence: Tensor) -> Tensor:
     batch, steps, *rest = ops.shape(sequence)
     missing = 1 if isinstance(steps, int) else ops.maximum(1 - steps, 0)
     return ops.concatenate([sequence, ops.zeros((batch, missing, *rest), sequence.dtype)], axis=1)
+
+
+def at_least(size: Any, least: int) -> Any:
+    """`max` for a size, which stays a Python number where it is one."""
+    return max(size, least) if isinstance(size, int) else ops.maximum(size, least)
 
 
 def count_real(mask: Tensor) -> Tensor:

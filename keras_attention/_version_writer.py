@@ -1,7 +1,8 @@
 """Writing one numbered version of a SavedModel, as TensorFlow Serving wants it."""
 
+import contextlib
 import errno
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from keras_attention import _files, _formats
+from keras_attention._graphs import layer_paths
 from keras_attention._tensors import Nest, Tensor
 from keras_attention.errors import InputError
 
@@ -31,8 +33,25 @@ def require_tensorflow_backend() -> None:
 
 
 def write_version(tracked: Sequence[Any], signatures: Mapping[str, Signature], base: Path) -> Path:
-    if base.exists() and not base.is_dir():
+    if _files.local(base).exists() and not base.is_dir():
         raise InputError(f"{base} is a file. An export needs a directory to keep its versions in.")
+    with _without_cudnn(tracked):
+        return _write_version(tracked, signatures, base)
+
+
+@contextlib.contextmanager
+def _without_cudnn(tracked: Sequence[Any]) -> Iterator[None]:
+    """Beside a GPU, Keras's RNNs would trace operations that no server without one can load."""
+    layers = {x for part in tracked if isinstance(part, keras.Layer) for x in layer_paths(part)}
+    with contextlib.ExitStack() as stack:
+        for layer in layers:
+            if hasattr(layer, "use_cudnn"):
+                stack.callback(setattr, layer, "use_cudnn", layer.use_cudnn)
+                layer.use_cudnn = False
+        yield
+
+
+def _write_version(tracked: Sequence[Any], signatures: Mapping[str, Signature], base: Path) -> Path:
     archive = keras.export.ExportArchive()
     for resource in tracked:
         archive.track(resource)

@@ -1,6 +1,6 @@
 """The errors that a user can put right."""
 
-__all__ = ["InputError", "KerasAttentionError", "TruncationWarning"]
+__all__ = ["InputError", "KerasAttentionError", "PaddingWarning", "TruncationWarning"]
 
 
 class KerasAttentionError(Exception):
@@ -14,5 +14,9 @@ class InputError(KerasAttentionError, ValueError):
     """An argument, a setting or the content of a file cannot be used."""
 
 
+class PaddingWarning(UserWarning):
+    """A layer reads the padding, in a place where this package cannot hand it the mask."""
+
+
 class TruncationWarning(UserWarning):
-    """A text was longer than the model's limit, and only its start was used."""
+    """A source was longer than the model can read, or an output was ended at its length limit."""

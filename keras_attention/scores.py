@@ -16,6 +16,7 @@ from keras_attention._tensors import (
     Shape,
     Tensor,
     dense,
+    gain_for,
     gather_last,
     serializable,
 )
@@ -35,6 +36,8 @@ class Score(keras.Layer):
     """
 
     has_state = False
+    reach: int | None = None
+    """If not None, only so many positions can get weight. A longer source counts as truncated."""
 
     def build(self, query_shape: Shape, memory_shape: Shape) -> None:
         """Create the weights. By default, one call builds the sublayers made in `__init__`."""
@@ -110,10 +113,15 @@ class General(Score):
     """`hᵀ W m_s` (Luong et al. 2015, section 3.1).
 
     `W` is `(query width, memory width)`, and `W m_s` is computed once per source.
+
+    At full size, one update changes a wide score by several units. The weights then become one-hot,
+    and pass on little gradient. So `W` is a trained matrix times about `2 / sqrt(width)`.
     """
 
     def build(self, query_shape: Shape, memory_shape: Shape) -> None:
-        self.memory_dense = dense(self, "memory", memory_shape[-1], query_shape[-1])
+        widths = (memory_shape[-1], query_shape[-1])
+        gain = gain_for(math.sqrt(math.prod(widths)), 4)
+        self.memory_dense = dense(self, "memory", *widths, gain=gain)
 
     def keys(self, memory: Tensor, positions: Tensor) -> Tensor:
         return self.memory_dense(memory)
@@ -190,12 +198,13 @@ class Location(Score):
     `W` is `(max_length, query width)`.
 
     Args:
-        max_length: Positions from this one on get no weight.
+        max_length: Positions from this one on get no weight. `generate` and a translator mark a
+            longer source as truncated.
     """
 
     def __init__(self, max_length: int = 256, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.max_length = _checks.whole_number("max_length", max_length)
+        self.max_length = self.reach = _checks.whole_number("max_length", max_length)
 
     def build(self, query_shape: Shape, memory_shape: Shape) -> None:
         self.query_dense = dense(self, "query", query_shape[-1], self.max_length)

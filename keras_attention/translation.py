@@ -1,5 +1,6 @@
 """A model and its tokenizer: text in, text out, in one `.keras` file."""
 
+import dataclasses
 import functools
 import os
 import warnings
@@ -41,6 +42,9 @@ class Translator(keras.Model):
     Attributes:
         model: The `models.Seq2Seq` that works on ids.
         max_length: Text is cut after this many tokens, and flagged as truncated.
+        max_output_length: A translation is ended after this many tokens, and flagged too, unless
+            the search has a `max_length`. If None, the limit follows the source's length, with
+            room for every target that the model was trained on.
         use_shortlist: Let greedy and beam search choose among the few hundred pieces that the
             training pairs suggest for each source. That is faster, but scores are then those of a
             softmax over these pieces. `train` turns it on if it costs at most 0.1 validation BLEU.
@@ -53,12 +57,21 @@ class Translator(keras.Model):
         max_length: int = 1024,
         shortlist: Shortlist | None = None,
         use_shortlist: bool = False,
+        max_output_length: int | None = None,
         **kwargs: Any,
     ) -> None:
         require_tensorflow_backend()
         super().__init__(**{"name": "translator", **kwargs})
         self.model, self.tokenizer = model, tokenizer
         self.max_length = _checks.whole_number("max_length", max_length)
+        self.max_output_length = _checks.optional_whole_number(
+            "max_output_length", max_output_length
+        )
+        if (model.start_id, model.end_id) != (_ids.START, _ids.END):
+            raise InputError(
+                f"The tokenizer's start and end ids are {_ids.START} and {_ids.END}, and the "
+                f"model's must be too. Received: {model.start_id} and {model.end_id}"
+            )
         self.shortlist, self.use_shortlist = shortlist, use_shortlist
         self._compiled_signatures = _loops.Compiled()
         self.built = True
@@ -66,7 +79,7 @@ class Translator(keras.Model):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Translator":
         """Open a `.keras` file, or the best model of a run directory."""
-        file = Path(path)
+        file = _files.local(path)
         if file.is_dir():
             file = file / _formats.RUN_MODEL
             if not file.exists():
@@ -88,7 +101,7 @@ class Translator(keras.Model):
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
         """Write one `.keras` file. If that fails, an earlier file of that name stays whole."""
-        if Path(filepath).suffix != ".keras" or kwargs.get("zipped") is False:
+        if _files.local(filepath).suffix != ".keras" or kwargs.get("zipped") is False:
             raise InputError(
                 "A translator is saved as one zipped .keras file, because no other form keeps its "
                 f"tokenizer. Received: {filepath}"
@@ -129,7 +142,7 @@ class Translator(keras.Model):
         The signatures `serving_default`, `detailed` and `score` take raw text, and `search` is
         fixed inside them.
         """
-        seed = check_search(search)._draw_seed()
+        seed = check_search(search)._fixed_seed
         projected = self._projected_vocabulary()
         example = np.array(["A short request, to warm up."], object)
         signatures = {
@@ -163,7 +176,12 @@ class Translator(keras.Model):
         rows = rows_in_order(lambda batch: self._run(name, batch, search), inputs)
         for at, row in enumerate(rows):
             if row["truncated"]:
-                message = f"Text {at} was cut to its first {self.max_length} tokens."
+                message = f"Text {at} was cut to its first {self._readable_tokens} tokens."
+                if np.ravel(row.get("output_truncated", False))[0]:
+                    message = (
+                        f"The translation of text {at} was ended at the length limit. "
+                        "`max_output_length` sets another."
+                    )
                 warnings.warn(message, TruncationWarning, stacklevel=3)
         return rows
 
@@ -172,7 +190,8 @@ class Translator(keras.Model):
         texts = [tf.constant(list(map(as_bytes, inputs[key])), tf.string) for key in _INPUTS[name]]
         shortlist = self._shortlist_for(check_search(search))
         level = shortlist and shortlist.level
-        key = (name, search, self.max_length, level, *map(id, self.weights))
+        limits = (self.max_length, self.max_output_length, self.model.length_margin)
+        key = (name, search, limits, level, *map(id, self.weights))
         function = functools.partial(self._signature, name, search, None)
         outputs = self._compiled_signatures.run(
             key, function, tf.constant(search._draw_seed()), *texts
@@ -180,23 +199,31 @@ class Translator(keras.Model):
         return {output: tensor.numpy() for output, tensor in outputs.items()}
 
     def _signature(
-        self, name: str, search: Search, projected: Nest, seed: Tensor, *texts: Tensor
+        self, name: str, search: Search, projected: Nest, seed: Tensor | None, *texts: Tensor
     ) -> Nest:
         # TF Serving does not compare a request's shape with the signature's.
         texts = tuple(tf.reshape(text, [-1]) for text in texts)
         source, truncated = self._source_tokens(texts[0])
+        truncated |= self.model._out_of_reach(tf.not_equal(source.ids, _ids.PADDING))
         if name == "score":
             target, target_truncated = self.tokenizer.encode(texts[1], self.max_length)
             outputs = {**self._score(source.ids, target.ids), **_describe("target", target)}
             truncated |= target_truncated
         else:
-            seed = tf.convert_to_tensor(seed)
+            seed = _new_seed() if seed is None else tf.convert_to_tensor(seed)
             outputs = self._translate(source, search, projected, seed, detailed=name == "detailed")
+            ended = outputs["output_truncated"]
+            truncated |= ended[:, 0] if name == "detailed" else ended
         if name != "serving_default":
             outputs |= _describe("source", source)
             if self._local_window is not None:
                 outputs["window_radius"] = tf.fill(tf.shape(truncated), self._local_window.radius)
         return {**outputs, "truncated": truncated}
+
+    @property
+    def _readable_tokens(self) -> int:
+        attention = self.model.decoder.attention
+        return min(self.max_length, (attention and attention.score.reach) or self.max_length)
 
     @property
     def _local_window(self) -> windows.Local | None:
@@ -223,6 +250,9 @@ class Translator(keras.Model):
     ) -> Nest:
         replacing = self.tokenizer.has_unknowns
         aligning = (detailed or replacing) and self.model.decoder.attention is not None
+        if search.max_length is None and self.max_output_length is not None:
+            longest = max(self.max_output_length + 1, search.min_length)  # with the end id
+            search = dataclasses.replace(search, max_length=longest)
         if shortlist := self._shortlist_for(search):
             problem = self.model._problem(source.ids, projected, logits=False)
             problem, pieces = shortlist.narrow(problem, source.ids, self.model.projection, search)
@@ -235,10 +265,15 @@ class Translator(keras.Model):
             target = replace_unknowns(target, source, result.alignments)
         if not detailed:
             best = Tokens(*(tensor[:, 0] for tensor in target))
-            return {"translation": self.tokenizer.decode(best), "score": result.scores[:, 0]}
+            return {
+                "translation": self.tokenizer.decode(best),
+                "score": result.scores[:, 0],
+                "output_truncated": result.truncated[:, 0],
+            }
         outputs = {
             "translations": self.tokenizer.decode(target),
             "scores": result.scores,
+            "output_truncated": result.truncated,
             **_describe("target", target),
         }
         if result.alignments is not None:
@@ -285,6 +320,7 @@ class Translator(keras.Model):
             "model": keras.saving.serialize_keras_object(self.model),
             "tokenizer": keras.saving.serialize_keras_object(self.tokenizer),
             "max_length": self.max_length,
+            "max_output_length": self.max_output_length,
             "shortlist": keras.saving.serialize_keras_object(self.shortlist),
             "use_shortlist": self.use_shortlist,
         }
@@ -295,6 +331,11 @@ class Translator(keras.Model):
         _formats.require_readable("This translator", config.pop("format_version"))
         with keras.saving.custom_object_scope(custom_objects or {}):
             return cls(**deserialize_parts(config, "model", "tokenizer", "shortlist"))
+
+
+def _new_seed() -> Tensor:
+    """Another at each call. After `set_seed`, `tf.random` would give every server one series."""
+    return tf.raw_ops.RandomUniformInt(shape=tf.shape(0), minval=0, maxval=tf.int32.max)
 
 
 def _describe(side: str, tokens: Tokens) -> dict[str, Tensor]:

@@ -19,12 +19,17 @@ from keras_attention._tensors import (
     Tensor,
     dense,
     exclude,
+    gain_for,
     gumbel_noise,
     masked_softmax,
     serializable,
 )
 
 __all__ = ["Global", "Hard", "Local", "LocalM", "LocalP", "Monotonic", "View", "Window"]
+
+
+_PULL = 0.1  # at 0.25, a model no longer learns to reverse its source
+_QUERY_GRADIENT = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +123,7 @@ class Local(Window):
     """
 
     detail_names = ("centre",)
+    guided = False
 
     def __init__(self, radius: int = 10, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -132,6 +138,15 @@ class Local(Window):
             lengths: `S`, `(batch, 1)` int32.
         """
         raise NotImplementedError(f"{type(self).__name__} must define `centre`.")
+
+    def guided_centre(
+        self, query: Tensor, steps: Tensor, lengths: Tensor, diagonal: Tensor
+    ) -> Tensor:
+        """`centre` in training, if `guided` is set. `diagonal` is `S (t + 1/2) / T` for each query.
+
+        Inference does not know `T`, the target's length, so it may change the gradient only.
+        """
+        return self.centre(query, steps, lengths)
 
     def _trial_centre(self, query_shape: Shape) -> Tensor:
         query = ops.zeros((1, 1, query_shape[-1]), self.compute_dtype)
@@ -165,31 +180,56 @@ class LocalP(Local):
 
     `W_p` is `(units, query width)`. The weights are `(batch, target, source)`.
 
-    Too high a learning rate saturates the sigmoid for good, and leaves every `p` at 0 or `S`. Check
-    the `centre` of `return_attention_details`. `keras-attention train` slows the predictor down.
+    Trained plainly, the sigmoid saturates and leaves every `p` at 0 or `S`. Three things prevent
+    that, and none changes the equation or the loss:
+
+    - `W_p` and `v_p` are trained matrices times about `4 / sqrt(width)` and `2 / sqrt(units)`, so
+      that one update does not move `p` out of its window.
+    - The gradient `g` of `p` becomes `g + 0.1 |g| sign(p - d)`, where `d = S (t + 1/2) / T` is the
+      diagonal. That draws `p` to the diagonal while `g` is noise, and never changes the sign of
+      `g`, so the data can lead it anywhere else.
+    - A quarter of the gradient of `p` passes into `h`. In a recurrent decoder, all of it would grow
+      from step to step.
 
     Args:
         radius: How many positions are read on each side of the centre.
         units: Width of the predictor's hidden layer. Defaults to the query's width.
         renormalize: Make the weights sum to 1. In the paper they sum to less.
+        guided: If false, the last two are left out, and training has the exact gradient.
     """
 
     def __init__(
-        self, radius: int = 10, units: int | None = None, renormalize: bool = False, **kwargs: Any
+        self,
+        radius: int = 10,
+        units: int | None = None,
+        renormalize: bool = False,
+        guided: bool = True,
+        **kwargs: Any,
     ) -> None:
         super().__init__(radius, **kwargs)
         self.units = _checks.optional_whole_number("units", units)
         self.renormalize = bool(renormalize)
+        self.guided = bool(guided)
 
     def build(self, query_shape: Shape) -> None:
         units = self.units or query_shape[-1]
-        self.hidden_dense = dense(self, "hidden", query_shape[-1], units, activation="tanh")
+        width = query_shape[-1]
+        gain = gain_for(width, 16)
+        self.hidden_dense = dense(self, "hidden", width, units, activation="tanh", gain=gain)
         # Sixteen bits cannot tell neighbouring positions of a long source apart.
-        self.centre_dense = dense(self, "centre", units, 1, dtype="float32")
+        gain = gain_for(units, 4)
+        self.centre_dense = dense(self, "centre", units, 1, dtype="float32", gain=gain)
 
     def centre(self, query: Tensor, steps: Tensor, lengths: Tensor) -> Tensor:
         fraction = ops.sigmoid(self.centre_dense(self.hidden_dense(query)))
         return ops.cast(lengths, "float32") * ops.squeeze(fraction, -1)
+
+    def guided_centre(
+        self, query: Tensor, steps: Tensor, lengths: Tensor, diagonal: Tensor
+    ) -> Tensor:
+        fixed = ops.stop_gradient(query)
+        centre = self.centre(fixed + (query - fixed) * _QUERY_GRADIENT, steps, lengths)
+        return _pulled(centre, _PULL * ops.sign(ops.stop_gradient(centre) - diagonal))
 
     def weigh(self, scores: Tensor, view: View) -> Tensor:
         deviations = (ops.cast(view.positions, "float32") - view.centre) / (self.radius / 2)
@@ -199,7 +239,25 @@ class LocalP(Local):
         return masked_softmax(scores, view.mask) * ops.exp(log_gaussian)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units, "renormalize": self.renormalize}
+        own = {"units": self.units, "renormalize": self.renormalize, "guided": self.guided}
+        return {**super().get_config(), **own}
+
+
+def _pulled(values: Tensor, pull: Tensor) -> Tensor:
+    """`values`, whose gradient `g` becomes `g + |g| pull`.
+
+    Unlike an added loss, that works inside any loop, and follows the scale and mask of any loss.
+    """
+
+    @ops.custom_gradient
+    def identity(values: Tensor, pull: Tensor) -> Any:
+        def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
+            upstream = args[0] if upstream is None else upstream  # PyTorch passes it by name
+            return upstream + ops.abs(upstream) * pull, ops.zeros_like(pull)
+
+        return values, gradient
+
+    return identity(values, pull)
 
 
 @serializable

@@ -5,9 +5,9 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from keras_attention import _formats
+from keras_attention import _files, _formats
 from keras_attention._utf8 import as_bytes
 from keras_attention.cli._startup import load_tensorflow
 from keras_attention.errors import InputError
@@ -22,6 +22,19 @@ _SCHEME = "grpc://"
 _SERVER_SECONDS = 600  # a batch of the longest texts is slow on a small machine
 
 Predict = Callable[[str, Texts], Mapping[str, Any]]
+
+
+class Overrides(NamedTuple):
+    """The flags that change how a translator works. None keeps its own setting."""
+
+    beam: int | None
+    shortlist: bool | None
+    max_length: int | None
+    max_output_length: int | None
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> "Overrides":
+        return cls(*(getattr(arguments, name, None) for name in cls._fields))
 
 
 class Model:
@@ -54,7 +67,14 @@ def add_beam(parser: Any) -> None:
     parser.add_argument("--beam", type=at_least_one, metavar="K", help=text)
 
 
-def add_shortlist(parser: argparse.ArgumentParser) -> None:
+def add_search_limits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-output-length",
+        type=at_least_one,
+        metavar="N",
+        help="end a translation after this many tokens, with a warning (default: the limit that "
+        "`train` learned from the corpus)",
+    )
     parser.add_argument(
         "--shortlist",
         action=argparse.BooleanOptionalAction,
@@ -80,14 +100,8 @@ def beam_search(beam: int | None, n_best: int) -> "Beam":
 
 
 @contextlib.contextmanager
-def open_model(
-    name: str,
-    beam: int | None = None,
-    n_best: int = 1,
-    max_length: int | None = None,
-    shortlist: bool | None = None,
-) -> Iterator[Model]:
-    path = Path(name)
+def open_model(name: str, overrides: Overrides, n_best: int = 1) -> Iterator[Model]:
+    path = Path(name) if name.startswith(_SCHEME) else _files.local(name)
     if name.startswith(_SCHEME):
         opened = _server(name)
     elif not path.exists():
@@ -98,19 +112,20 @@ def open_model(
     elif version := _export_version(path):
         opened = _export(version)
     else:
-        yield Model(_translator(path, beam, n_best, max_length, shortlist))
+        yield Model(_translator(path, overrides, n_best))
         return
-    if beam is not None or shortlist is not None:
-        flag = "--beam" if beam else "--shortlist" if shortlist else "--no-shortlist"
-        raise InputError(
-            f"{flag} cannot apply to {name}: an export's search is fixed. Use the run directory, "
-            f"or export again with {flag}."
-        )
-    if max_length is not None:
+    if overrides.max_length is not None:
         raise InputError(
             f"--max-length cannot apply to {name}: an export's limit is fixed. Use the run "
             "directory."
         )
+    for key, value in overrides._asdict().items():
+        if value is not None:
+            flag = f"--{'no-' * (value is False)}{key.replace('_', '-')}"
+            raise InputError(
+                f"{flag} cannot apply to {name}: an export's search is fixed. Use the run "
+                f"directory, or export again with {flag}."
+            )
     with opened as predict:
         yield Model(predict)
 
@@ -123,22 +138,21 @@ def _export_version(path: Path) -> Path | None:
     return _formats.latest_version(path)
 
 
-def load_translator(path: Path, shortlist: bool | None) -> "Translator":
+def load_translator(path: Path, overrides: Overrides) -> "Translator":
     load_tensorflow()
     from keras_attention.translation import Translator
 
     translator = Translator.load(path)
-    if shortlist is not None:
-        translator.use_shortlist = shortlist
+    translator.max_length = overrides.max_length or translator.max_length
+    translator.max_output_length = overrides.max_output_length or translator.max_output_length
+    if overrides.shortlist is not None:
+        translator.use_shortlist = overrides.shortlist
     return translator
 
 
-def _translator(
-    path: Path, beam: int | None, n_best: int, max_length: int | None, shortlist: bool | None
-) -> Predict:
-    search = beam_search(beam, n_best)
-    translator = load_translator(path, shortlist)
-    translator.max_length = max_length or translator.max_length
+def _translator(path: Path, overrides: Overrides, n_best: int) -> Predict:
+    search = beam_search(overrides.beam, n_best)
+    translator = load_translator(path, overrides)
     return lambda signature, inputs: translator._run(signature, inputs, search)
 
 

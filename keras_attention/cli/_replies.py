@@ -36,7 +36,14 @@ def json_line(content: Any) -> str:
 def warn_of_truncation(rows: Iterable[Row], line_numbers: Iterable[int]) -> None:
     for row, number in zip(rows, line_numbers, strict=False):
         if row["truncated"]:
-            _log.warning(f"line {number} is past the model's length limit; only its start was used")
+            _log.warning(f"line {number} {how_truncated(row)}")
+
+
+def how_truncated(row: Row) -> str:
+    """The rest of a sentence about a text. An export of format 1 has no `output_truncated`."""
+    if "output_truncated" in row and row["output_truncated"].flat[0]:
+        return "has a translation that was ended at the length limit; see --max-output-length"
+    return "is past the model's length limit; only its start was used"
 
 
 def source_tokens(row: Row) -> list[str]:

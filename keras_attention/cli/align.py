@@ -68,7 +68,7 @@ def _align(pairs: Iterable[Pair], arguments: argparse.Namespace) -> Iterator[dic
     names = [arguments.model] if arguments.reverse is None else [arguments.model, arguments.reverse]
     with contextlib.ExitStack() as stack:
         models = [
-            stack.enter_context(_models.open_model(name, max_length=arguments.max_length))
+            stack.enter_context(_models.open_model(name, _models.Overrides.of(arguments)))
             for name in names
         ]
         while chunk:

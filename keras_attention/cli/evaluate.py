@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model(parser)
     add_corpus(parser, "--test", "the sources and their references", required=True)
     _models.add_beam(parser)
-    _models.add_shortlist(parser)
+    _models.add_search_limits(parser)
     parser.add_argument(
         "--by-length",
         nargs="?",
@@ -50,12 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"{corpus} has no pairs.")
     _warn_of_blanks(str(corpus), pairs)
     sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
-    with _models.open_model(
-        arguments.model,
-        arguments.beam,
-        max_length=arguments.max_length,
-        shortlist=arguments.shortlist,
-    ) as model:
+    with _models.open_model(arguments.model, _models.Overrides.of(arguments)) as model:
         rows = model.ask("serving_default", text=sources)
     _replies.warn_of_truncation(rows, (pair.line for pair in pairs))
     texts = [_replies.text(row["translation"]) for row in rows], references

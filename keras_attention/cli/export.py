@@ -9,6 +9,7 @@ examples:
 import argparse
 from pathlib import Path
 
+from keras_attention import _files
 from keras_attention.cli import _models
 
 
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run directory or a .keras file")
     parser.add_argument("base", type=Path, metavar="BASE", help="where the versions are kept")
     _models.add_beam(parser)
-    _models.add_shortlist(parser)
+    _models.add_search_limits(parser)
     parser.add_argument(
         "--n-best",
         type=_models.at_least_one,
@@ -26,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    arguments.run.stat()  # fail before the slow import
+    _files.local(arguments.run).stat()  # fail before the slow import
+    _files.local(arguments.base)
     n_best = arguments.n_best or arguments.beam or _models.DEFAULT_BEAM
     search = _models.beam_search(arguments.beam, n_best)
-    print(
-        _models.load_translator(arguments.run, arguments.shortlist).export(arguments.base, search)
-    )
+    translator = _models.load_translator(arguments.run, _models.Overrides.of(arguments))
+    print(translator.export(arguments.base, search))

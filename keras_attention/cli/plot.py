@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     decoding = parser.add_mutually_exclusive_group()
     decoding.add_argument("--target", metavar="TEXT", help="force this translation on the model")
     _models.add_beam(decoding)
-    _models.add_shortlist(parser)
+    _models.add_search_limits(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -38,18 +38,13 @@ def run(arguments: argparse.Namespace) -> None:
     _picture_format(arguments.out)  # fail before the model is loaded
     if not source.strip():
         raise InputError("The sentence is blank, so there is nothing to plot.")
-    with _models.open_model(
-        arguments.model,
-        arguments.beam,
-        max_length=arguments.max_length,
-        shortlist=arguments.shortlist,
-    ) as model:
+    with _models.open_model(arguments.model, _models.Overrides.of(arguments)) as model:
         if target is None:
             (row,) = model.ask("detailed", text=[source])
         else:
             (row,) = model.ask("score", source=[source], target=[target])
     if row["truncated"]:
-        _log.warning("the text is past the model's length limit; only its start was used")
+        _log.warning(f"the text {_replies.how_truncated(row)}")
     alignment = _read_alignment(row, source, target)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", MissingFontWarning)

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file", nargs="?", default="-", metavar="FILE", help="the text (default: standard input)"
     )
     _models.add_beam(parser)
-    _models.add_shortlist(parser)
+    _models.add_search_limits(parser)
     parser.add_argument(
         "--n-best",
         type=_models.at_least_one,
@@ -63,17 +63,11 @@ def run(arguments: argparse.Namespace) -> None:
         # A file that cannot be read fails before the model is loaded.
         lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
     signature = "detailed" if arguments.json or arguments.n_best > 1 else "serving_default"
-    numbers = itertools.count(1)
+    numbers, overrides = itertools.count(1), _models.Overrides.of(arguments)
     _replies.print_in_utf8()
     with (
         ReadAhead(lines, _MOST_LINES, _MOST_CHARACTERS[signature]) as chunks,
-        _models.open_model(
-            arguments.model,
-            arguments.beam,
-            arguments.n_best,
-            arguments.max_length,
-            arguments.shortlist,
-        ) as model,
+        _models.open_model(arguments.model, overrides, arguments.n_best) as model,
     ):
         if arguments.file == "-" and sys.stdin.isatty():
             model.ask(signature, text=["."])  # the first call compiles, which takes seconds

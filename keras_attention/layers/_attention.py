@@ -14,9 +14,9 @@ from keras_attention._tensors import (
     Tensor,
     adopt,
     boolean_mask,
+    count_real,
     dropout_scale,
     ensure_built,
-    from_parts,
     inherited,
     merge_leading,
     real_positions,
@@ -28,6 +28,7 @@ from keras_attention.layers._candidates import AllPositions, GatheredPositions, 
 from keras_attention.layers._chunks import in_chunks
 from keras_attention.layers._heads import Heads
 from keras_attention.layers._report import Report, Trace
+from keras_attention.layers._sequence_layer import SequenceLayer
 
 _GATHER_FROM = 4
 """A source of at most this many windows is cheaper to score whole than to gather from."""
@@ -57,7 +58,7 @@ def allows_heads(part: scores.Score | windows.Window) -> bool:
 
 
 @serializable
-class Attention(keras.Layer):
+class Attention(SequenceLayer):
     """`c = Σ_s a_s m_s`, where a score and a window give the weights `a`.
 
     Masked positions, masked queries and fully masked rows get weight exactly 0, wherever the
@@ -86,6 +87,9 @@ class Attention(keras.Layer):
         The context, `(batch, target, memory width)`. A query without a target axis gives results
         without one.
     """
+
+    _MASKS = (("query", "query_mask"), ("memory", "memory_mask"))
+    _PARTS = ("score", "window")
 
     def __init__(
         self,
@@ -143,15 +147,19 @@ class Attention(keras.Layer):
             query = ops.expand_dims(query, 1)
             query_mask = None if query_mask is None else ops.expand_dims(query_mask, 1)
         packing = Packing(query_mask)
-        packed = self._run(packing.pack(query), self.prepare(memory, memory_mask), report, training)
+        prepared = self.prepare(memory, memory_mask)
+        lengths = count_real(boolean_mask(query, query_mask))
+        packed = self._run(packing.pack(query), lengths, prepared, report, training)
         results = tree.map_structure(packing.unpack, packed)
         if one_step:
             results = tree.map_structure(lambda x: ops.squeeze(x, 1), results)
         return report.results(*results)
 
-    def _run(self, query: Tensor, memory: Memory, report: Report, training: bool) -> Nest:
+    def _run(
+        self, query: Tensor, lengths: Tensor, memory: Memory, report: Report, training: bool
+    ) -> Nest:
         target = ops.shape(query)[1]
-        noise = self.draw_noise(memory, target) if training else {}
+        noise = self.draw_noise(memory, target, lengths) if training else {}
         state = self.initial_state(memory, 1)
         dtypes = (self.compute_dtype, report.dtypes)
 
@@ -194,14 +202,25 @@ class Attention(keras.Layer):
             if part.has_state
         }
 
-    def draw_noise(self, memory: Memory, target: Any) -> dict[str, Tensor]:
-        """The random numbers of `target` training steps, with those steps on axis 1."""
+    def draw_noise(
+        self, memory: Memory, target: Any, lengths: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """What `target` training steps need beyond their queries, with those steps on axis 1.
+
+        That is the random numbers, and the diagonal towards which a learned centre is pulled.
+        `lengths` counts each row's real steps, `(batch,)`; by default all are real.
+        """
         rows, source = ops.shape(memory.mask)
         width = self._gathered_width(memory)
         shape = (rows, target, source if width is None else width)
         noise = {"window": self.window.draw_noise(shape)}
         if self.dropout:
             noise["dropout"] = dropout_scale(shape, self.dropout, self.seed_generator, "float32")
+        if isinstance(self.window, windows.Local) and self.window.guided:
+            if lengths is not None:
+                lengths = ops.expand_dims(ops.maximum(lengths, 1), 1)
+                lengths = self.heads.repeat(lengths) if self.heads else lengths
+            noise["diagonal"] = _diagonal(target, target if lengths is None else lengths, memory)
         return {name: value for name, value in noise.items() if value is not None}
 
     def step(
@@ -225,7 +244,7 @@ class Attention(keras.Layer):
         if self.heads:
             query = self.heads.split_query(query)
         steps = ops.broadcast_to(ops.cast(steps, "int32"), ops.shape(query)[:2])
-        candidates, mask, centre = self._locate(query, memory, steps)
+        candidates, mask, centre = self._locate(query, memory, steps, noise.get("diagonal"))
         history = {name: candidates.select(value) for name, value in state.items()}
 
         score_state = [history["score"]] if self.score.has_state else []
@@ -273,13 +292,17 @@ class Attention(keras.Layer):
         return Attended(*tree.map_structure(merge_leading, tuple(attended)))
 
     def _locate(
-        self, query: Tensor, memory: Memory, steps: Tensor
+        self, query: Tensor, memory: Memory, steps: Tensor, diagonal: Tensor | None
     ) -> tuple[AllPositions | GatheredPositions, Tensor, Tensor | None]:
         """The positions to score, which of them may get weight, and a local window's centre."""
         candidates: AllPositions | GatheredPositions = AllPositions(memory)
         if not isinstance(self.window, windows.Local):
             return candidates, candidates.mask, None
-        centre = ops.cast(self.window.centre(query, steps, memory.lengths), "float32")
+        if diagonal is None:
+            centre = self.window.centre(query, steps, memory.lengths)
+        else:
+            centre = self.window.guided_centre(query, steps, memory.lengths, diagonal[..., 0])
+        centre = ops.cast(centre, "float32")
         middle = ops.minimum(ops.cast(ops.floor(centre), "int32"), memory.lengths - 1)
         middle = ops.expand_dims(middle, -1)
         width = self._gathered_width(memory)
@@ -325,9 +348,11 @@ class Attention(keras.Layer):
             "seed": self.seed,
         }
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Attention":
-        return from_parts(cls, config, "score", "window")
+
+def _diagonal(target: Any, lengths: Any, memory: Memory) -> Tensor:
+    """`S (t + 1/2) / T`: `(rows, target, 1)`."""
+    ratio = ops.cast(memory.lengths, "float32") / ops.cast(lengths, "float32")
+    return ops.expand_dims((ops.cast(ops.arange(target), "float32") + 0.5) * ratio, -1)
 
 
 def _check_arguments(

@@ -76,9 +76,10 @@ class Cell(Recurrent):
         history = self.attention.initial_state(prepared, beams) if self.attention else {}
         return {"rnn": rnn, "attention": tree.map_structure(merge_leading, history)}
 
-    def _draw_noise(self, prepared: Nest, batch: Any, target: Any) -> dict[str, Nest]:
+    def _draw_noise(self, prepared: Nest, lengths: Tensor, target: Any) -> dict[str, Nest]:
         """The random numbers of `target` training steps, with those steps on axis 1."""
-        attention = self.attention.draw_noise(prepared, target) if self.attention else {}
+        batch = ops.shape(lengths)[0]
+        attention = self.attention.draw_noise(prepared, target, lengths) if self.attention else {}
         noise: dict[str, Nest] = {"attention": attention}
         if self.dropout:
             noise["between"] = [self._dropout_scale(batch, target) for _ in self.stack[1:]]
@@ -165,11 +166,15 @@ class MaxoutCell(Cell):
 
 @serializable
 class ChoCell(MaxoutCell):
-    """The decoder without attention (Cho et al. 2014, appendix A).
+    """The decoder without attention (after Cho et al. 2014).
 
         c = tanh(V [m_0; m_{S-1}])                  one fixed summary, (batch, units)
         s_t = GRU(s_{t-1}, [y_{t-1}; c])
         output_t = maxout(W_o [s_t; c; y_{t-1}])    (batch, units)
+
+    The GRU's candidate is `tanh(W y + U (r ⊙ s) + C c)`, as in that paper's equation 8 and in the
+    baseline of Bahdanau et al. 2015 (appendix A.1.1). The decoder in Cho's appendix has
+    `tanh(W y + r ⊙ (U s + C c))`, and a summary of the last state alone.
 
     Args:
         units: The width of the state, the summary and the output.
@@ -298,9 +303,10 @@ class LuongCell(AttentionalCell):
         fed = {"fed": ops.zeros_like(rnn[0][0])} if self.input_feeding else {}
         return {**super()._initial_state(rnn, prepared, beams), **fed}
 
-    def _draw_noise(self, prepared: Nest, batch: Any, target: Any) -> dict[str, Nest]:
+    def _draw_noise(self, prepared: Nest, lengths: Tensor, target: Any) -> dict[str, Nest]:
+        batch = ops.shape(lengths)[0]
         output = {"output": self._dropout_scale(batch, target)} if self.dropout else {}
-        return {**super()._draw_noise(prepared, batch, target), **output}
+        return {**super()._draw_noise(prepared, lengths, target), **output}
 
     def step(
         self, projected: Tensor, state: Nest, prepared: Nest, index: Tensor, noise: Nest

@@ -13,9 +13,10 @@ from keras_attention._tensors import (
     Shape,
     Tensor,
     adopt,
+    boolean_mask,
+    count_real,
     dense,
     ensure_built,
-    from_parts,
     merge_leading,
     serializable,
 )
@@ -24,10 +25,11 @@ from keras_attention.layers._attention import Attention
 from keras_attention.layers._cells import Cell, memory_ends
 from keras_attention.layers._recurrence import State
 from keras_attention.layers._report import Report
+from keras_attention.layers._sequence_layer import SequenceLayer
 
 
 @serializable
-class Decoder(keras.Layer):
+class Decoder(SequenceLayer):
     """Runs a cell over given inputs (teacher forcing).
 
     Unless it is given, the first state is `tanh(W_s [m_0; m_{S-1}])`. That covers the first
@@ -48,6 +50,9 @@ class Decoder(keras.Layer):
     Returns:
         The cell's outputs, `(batch, target, units)`.
     """
+
+    _MASKS = (("inputs", "inputs_mask"), ("memory", "memory_mask"))
+    _PARTS = ("cell",)
 
     def __init__(self, cell: Cell, **kwargs: Any) -> None:
         if not isinstance(cell, Cell):
@@ -93,7 +98,8 @@ class Decoder(keras.Layer):
         inputs = packing.pack(inputs)
         prepared = self._prepare(memory, memory_mask)
         state = self._start(memory, memory_mask, prepared, initial_state=initial_state)
-        noise = cell._draw_noise(prepared, *ops.shape(inputs)[:2]) if training else {}
+        lengths = count_real(boolean_mask(inputs, inputs_mask))
+        noise = cell._draw_noise(prepared, lengths, ops.shape(inputs)[1]) if training else {}
 
         def step(index: Tensor, state: Nest, slices: Nest) -> Nest:
             features, state, trace = cell.step(slices[0], state, prepared, index, slices[1])
@@ -194,7 +200,3 @@ class Decoder(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "cell": keras.saving.serialize_keras_object(self.cell)}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Decoder":
-        return from_parts(cls, config, "cell")

@@ -8,10 +8,11 @@ from keras_attention import _checks, _loops
 from keras_attention._tensors import Nest, Packing, Shape, Tensor, serializable, zero_padding
 from keras_attention.errors import InputError
 from keras_attention.layers._recurrence import Recurrence, Recurrent
+from keras_attention.layers._sequence_layer import SequenceLayer
 
 
 @serializable
-class RecurrentEncoder(Recurrent):
+class RecurrentEncoder(Recurrent, SequenceLayer):
     """Stacked recurrent layers that give one state a step, and pass the mask on.
 
     `m_s = [→h_s; ←h_s]` when bidirectional (Bahdanau et al. 2015, section 3.2). Masked steps are

@@ -14,7 +14,6 @@ from keras_attention._tensors import (
     dense,
     dropout_scale,
     ensure_built,
-    from_parts,
     serializable,
     zero_padding,
 )
@@ -23,10 +22,11 @@ from keras_attention.layers._attention import Attention
 from keras_attention.layers._cells import MaxoutCell
 from keras_attention.layers._decoder import Decoder
 from keras_attention.layers._report import Report
+from keras_attention.layers._sequence_layer import SequenceLayer
 
 
 @serializable
-class Forecaster(keras.Layer):
+class Forecaster(SequenceLayer):
     """Predicts each value of a series from the one before it and a memory.
 
         y_t = W decoder(y_{t-1}, memory) + b
@@ -54,6 +54,9 @@ class Forecaster(keras.Layer):
     Returns:
         The predictions, `(batch, horizon or target, width)`.
     """
+
+    _MASKS = (("inputs", "inputs_mask"), ("memory", "memory_mask"))
+    _PARTS = ("decoder",)
 
     def __init__(self, decoder: Decoder, **kwargs: Any) -> None:
         if not isinstance(decoder, Decoder):
@@ -123,7 +126,8 @@ class Forecaster(keras.Layer):
         training: bool,
     ) -> Nest:
         cell, batch = self.decoder.cell, ops.shape(first)[0]
-        noise = cell._draw_noise(prepared, batch, horizon) if training else {}
+        lengths = ops.full((batch,), horizon, "int32")
+        noise = cell._draw_noise(prepared, lengths, horizon) if training else {}
         scales = self._draw_dropout(batch, horizon) if training and cell.dropout else {}
 
         def step(index: Tensor, carried: Nest, slices: Nest) -> Nest:
@@ -173,10 +177,6 @@ class Forecaster(keras.Layer):
     def get_config(self) -> dict[str, Any]:
         decoder = keras.saving.serialize_keras_object(self.decoder)
         return {**super().get_config(), "decoder": decoder}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Forecaster":
-        return from_parts(cls, config, "decoder")
 
 
 def _real(values: Tensor, mask: Tensor) -> Tensor:

@@ -6,27 +6,26 @@ import keras
 from keras import ops
 
 from keras_attention import _checks, scores, windows
-from keras_attention._tensors import Shape, Tensor, from_parts, inherited, serializable
+from keras_attention._tensors import Shape, Tensor, inherited, serializable
 from keras_attention.errors import InputError
 from keras_attention.layers._attention import Attention
+from keras_attention.layers._sequence_layer import SequenceLayer
 
 
 @serializable
-class AttentionPooling(keras.Layer):
+class AttentionPooling(SequenceLayer):
     """`c = Σ_s a_s m_s`, where `a` is the attention of one learned query `q` on the sequence.
 
     With the default score, `a = softmax(vᵀ tanh(W q + U m_s))` (Yang et al. 2016, equations 5 to
     7). Masked steps get weight exactly 0, and a fully masked row gives zeros. The mask ends here.
 
-    In `TimeDistributed` it pools the words of each sentence. Some Keras versions pass no mask out
-    of that wrapper; `Masking` finds the empty sentences again by their zeros:
+    In `TimeDistributed` it pools the words of each sentence:
 
     ```python
     keras.Sequential([
         keras.Input((sentences, words), dtype="int32"),
         keras.layers.Embedding(vocabulary, 64, mask_zero=True),
         keras.layers.TimeDistributed(AttentionPooling()),
-        keras.layers.Masking(),
         AttentionPooling(),
     ])
     ```
@@ -47,6 +46,8 @@ class AttentionPooling(keras.Layer):
     Returns:
         `(batch, width)`.
     """
+
+    _PARTS = ("score", "window")
 
     def __init__(
         self,
@@ -123,10 +124,6 @@ class AttentionPooling(keras.Layer):
             **{name: attention[name] for name in names},
             "units": self.units,
         }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "AttentionPooling":
-        return from_parts(cls, config, "score", "window")
 
 
 def _check_mask(mask: Tensor | None, inputs: Tensor) -> None:

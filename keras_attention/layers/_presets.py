@@ -68,7 +68,7 @@ class LocalPAttention(Attention):
     """Attention around `p = S sigmoid(v_pᵀ tanh(W_p h))` (Luong et al. 2015, section 3.2).
 
     Args:
-        radius, units, renormalize: As for `windows.LocalP`.
+        radius, units, renormalize, guided: As for `windows.LocalP`.
         score, **kwargs: As for `Attention`, which also gives the shapes.
     """
 
@@ -78,10 +78,11 @@ class LocalPAttention(Attention):
         score: str | scores.Score = "general",
         units: int | None = None,
         renormalize: bool = False,
+        guided: bool = True,
         **kwargs: Any,
     ) -> None:
         dtype = kwargs.get("dtype")
-        window = windows.LocalP(radius, units, renormalize, dtype=dtype, name="window")
+        window = windows.LocalP(radius, units, renormalize, guided, dtype=dtype, name="window")
         super().__init__(score=score, window=window, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
@@ -90,4 +91,5 @@ class LocalPAttention(Attention):
             "radius": self.window.radius,
             "units": self.window.units,
             "renormalize": self.window.renormalize,
+            "guided": self.window.guided,
         }

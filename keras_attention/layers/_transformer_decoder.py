@@ -12,7 +12,8 @@ from keras_attention._tensors import (
     Shape,
     Tensor,
     adopt,
-    from_parts,
+    boolean_mask,
+    count_real,
     inherited,
     merge_leading,
     serializable,
@@ -64,6 +65,9 @@ class TransformerDecoder(Transformer):
         `(batch, target, units)`.
     """
 
+    _MASKS = (("inputs", "inputs_mask"), ("memory", "memory_mask"))
+    _PARTS = ("attention",)
+
     def __init__(
         self,
         units: int,
@@ -113,10 +117,12 @@ class TransformerDecoder(Transformer):
         packing = Packing(inputs_mask)  # with the padding last, the causal mask hides it too
         states = self._enter(packing.pack(inputs), ops.arange(ops.shape(inputs)[1]), training)
         prepared, traces = self._prepare(memory, memory_mask), []
+        lengths = count_real(boolean_mask(inputs, inputs_mask))
         for block, reader, source in zip(self.blocks, self.readers, prepared, strict=True):
             attended, _ = block.attend_to_self(states, use_causal_mask=True)
             states = states + self._drop(attended, training)
-            context, trace = reader.attention._run(reader.query(states), source, report, training)
+            query = reader.query(states)
+            context, trace = reader.attention._run(query, lengths, source, report, training)
             states = states + self._drop(reader.absorb(context), training)
             states = states + self._drop(block.feed_forward(states), training)
             traces.append(trace)
@@ -192,10 +198,6 @@ class TransformerDecoder(Transformer):
     def get_config(self) -> dict[str, Any]:
         attention = keras.saving.serialize_keras_object(self.attention)
         return {**super().get_config(), "attention": attention}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "TransformerDecoder":
-        return from_parts(cls, config, "attention")
 
 
 def _copy(attention: Attention, number: int) -> Attention:

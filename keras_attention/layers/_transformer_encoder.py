@@ -18,6 +18,7 @@ from keras_attention._tensors import (
     zero_padding,
 )
 from keras_attention.errors import InputError
+from keras_attention.layers._sequence_layer import SequenceLayer
 from keras_attention.layers._transformer_blocks import Block, norm
 
 
@@ -29,7 +30,7 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
     return ops.where(columns % 2 == 0, ops.sin(angles), ops.cos(angles))
 
 
-class Transformer(keras.Layer):
+class Transformer(SequenceLayer):
     """The settings, the way in and the stack of blocks that the encoder and the decoder share."""
 
     def __init__(

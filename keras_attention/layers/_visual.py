@@ -104,7 +104,10 @@ class CoreNetwork(keras.Layer):
 
 @serializable
 class LocationNetwork(keras.Layer):
-    """The policy `l ~ N(tanh(W h + b), stddev² I)`: where to look (Mnih et al. 2014, section 4).
+    """The policy `l ~ N(tanh(W h + b), stddev² I)`: where to look (after Mnih et al. 2014).
+
+    The paper's mean is `W h + b` (section 4). The `tanh` is added here, and keeps the mean inside
+    the image.
 
     Training draws from it, and inference takes its mean, which at first is the image's centre. No
     gradient passes through the location: the policy learns through the log-probability alone, by

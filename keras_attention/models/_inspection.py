@@ -15,12 +15,16 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_attention._graphs import layer_paths
 from keras_attention._tensors import Nest, Tensor
 from keras_attention.errors import InputError
 from keras_attention.layers._cells import Cell
+from keras_attention.layers._sequence_layer import SequenceLayer
 
-_FLAG = "return_attention_scores"
+_FLAG, _DETAILS_FLAG = "return_attention_scores", "return_attention_details"
 _ONE_AT_A_TIME = threading.RLock()
+
+_Details = dict[str, np.ndarray]
 
 
 def attention_weights(model: keras.Model, inputs: Nest) -> dict[str, np.ndarray]:
@@ -46,9 +50,24 @@ def attention_weights(model: keras.Model, inputs: Nest) -> dict[str, np.ndarray]
         `"name:2"` and so on, in the order in which Keras runs them; for parallel branches that need
         not be the order in which they were written.
     """
+    return {name: found["weights"] for name, found in attention_details(model, inputs).items()}
+
+
+def attention_details(model: keras.Model, inputs: Nest) -> dict[str, dict[str, np.ndarray]]:
+    """As `attention_weights`, with what else each layer's window can tell.
+
+    ```python
+    details = keras_attention.attention_details(model, [source_ids, target_ids])
+    details["decoder"]["centre"]  # (batch, target): where local-p looks
+    ```
+
+    Returns:
+        For each layer, its `weights` and the arrays of `return_attention_details=True`: `centre`
+        from a local window; `log_probability` and `entropy` from a hard one.
+    """
     if not isinstance(model, keras.Layer) or not model.built:
         raise InputError(f"`model` must be a Keras model that is built. Received: {model!r}")
-    paths = _layer_paths(model)
+    paths = layer_paths(model)
     recorder = _Recorder()
     # The scope keeps stateful layers and seeds from moving on.
     with _ONE_AT_A_TIME, contextlib.ExitStack() as wrapped, keras.StatelessScope():
@@ -70,11 +89,13 @@ class _Recorder:
     """Stands in for the `call` of layers, and keeps the weights of each call."""
 
     def __init__(self) -> None:
-        self.calls: dict[keras.Layer, list[np.ndarray]] = {}
+        self.calls: dict[keras.Layer, list[_Details]] = {}
 
     def attend(self, layer: keras.Layer, call: Callable[..., Any], bound: Any) -> Any:
-        asked = bound.arguments.get(_FLAG, bound.signature.parameters[_FLAG].default)
-        bound.arguments[_FLAG] = True
+        bound.apply_defaults()
+        ours = isinstance(layer, SequenceLayer) and _DETAILS_FLAG in bound.arguments
+        asked = {flag: bound.arguments[flag] for flag in (_FLAG, *[_DETAILS_FLAG] * ours)}
+        bound.arguments.update(dict.fromkeys(asked, True))
         results, _ = self._apart(call, bound)  # the attention inside it is its own business
         if not (isinstance(results, tuple | list) and results[1:] and ops.is_tensor(results[1])):
             raise InputError(
@@ -82,18 +103,24 @@ class _Recorder:
                 "one tensor of weights."
             )
         output, weights, *rest = results
-        self.calls.setdefault(layer, []).append(_to_array(weights))
-        if asked:
+        details = {"weights": weights, **(rest[-1] if ours else {})}
+        self.calls.setdefault(layer, []).append({k: _to_array(x) for k, x in details.items()})
+        if all(asked.values()):
             return results
-        return (output, *rest) if rest else output
+        if ours and not asked[_DETAILS_FLAG]:
+            del rest[-1]
+        extras = [weights, *rest] if asked[_FLAG] else rest
+        return (output, *extras) if extras else output
 
     def distribute(self, layer: keras.Layer, call: Callable[..., Any], bound: Any) -> Any:
         """Outside a compiled function, `TimeDistributed` calls its layer once for each step."""
         outputs, inside = self._apart(call, bound)
-        for inner, arrays in inside.items():
-            per_step = len(arrays) // outputs.shape[1]
-            stacked = [np.stack(arrays[at::per_step], axis=1) for at in range(per_step)]
-            self.calls.setdefault(inner, []).extend(stacked)
+        for inner, calls in inside.items():
+            per_step = len(calls) // outputs.shape[1]
+            self.calls.setdefault(inner, []).extend(
+                keras.tree.map_structure(lambda *x: np.stack(x, axis=1), *calls[at::per_step])
+                for at in range(per_step)
+            )
         return outputs
 
     def _apart(self, call: Callable[..., Any], bound: Any) -> tuple[Any, dict[Any, Any]]:
@@ -132,30 +159,9 @@ def _attends(layer: keras.Layer) -> bool:
     return _FLAG in inspect.signature(layer.call).parameters
 
 
-def _layer_paths(model: keras.Layer) -> dict[keras.Layer, str]:
-    """Every layer under `model`, each with its shortest path."""
-    paths, waiting = {model: ""}, collections.deque([model])
-    while waiting:
-        parent = waiting.popleft()
-        # Keras has no public list of a plain layer's sublayers.
-        for layer in _layers_in(list(vars(parent).values())):
-            if layer not in paths:
-                paths[layer] = f"{paths[parent]}/{layer.name}".removeprefix("/")
-                waiting.append(layer)
-    return paths
-
-
-def _layers_in(value: Any) -> Iterator[keras.Layer]:
-    if isinstance(value, keras.Layer):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _layers_in(item)
-
-
 def _by_name(
-    calls: dict[keras.Layer, list[np.ndarray]], paths: dict[keras.Layer, str]
-) -> dict[str, np.ndarray]:
+    calls: dict[keras.Layer, list[_Details]], paths: dict[keras.Layer, str]
+) -> dict[str, _Details]:
     namesakes = collections.Counter(layer.name for layer in calls)
     named = collections.defaultdict(list)
     for layer, arrays in calls.items():

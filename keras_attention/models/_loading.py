@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from keras_attention import _formats
+from keras_attention import _files, _formats
 from keras_attention.errors import InputError
 
 _OUR_CLASSES = "keras_attention>"
@@ -25,7 +25,7 @@ def load_model(filepath: str | os.PathLike[str], **options: Any) -> keras.Model:
         **options: Those of `keras.saving.load_model`, such as `compile`.
     """
     path = Path(filepath)
-    if path.suffix == ".keras" and not path.is_dir():
+    if path.suffix == ".keras" and not path.is_dir() and not _files.is_url(path):
         _check_file(path)
     return keras.saving.load_model(filepath, **options)
 

@@ -1,6 +1,8 @@
 """The recurrent translators of Cho, Bahdanau and Luong."""
 
-from keras_attention import scores, windows
+from typing import Any
+
+from keras_attention import _ids, scores, windows
 from keras_attention.layers import BahdanauCell, ChoCell, Decoder, LuongCell, RecurrentEncoder
 from keras_attention.layers._cells import Cell
 from keras_attention.models import _parts
@@ -25,12 +27,14 @@ def luong(
     embedding_dim: int | None = None,
     tie_embeddings: bool = False,
     share_embeddings: bool = False,
+    start_id: int = _ids.START,
+    end_id: int = _ids.END,
     name: str = "luong",
 ) -> Seq2Seq:
     """The translator of Luong et al. 2015, on a `layers.LuongCell`.
 
     Args:
-        source_vocab_size, target_vocab_size: Counting the four reserved ids.
+        source_vocab_size, target_vocab_size: Counting the padding, start and end ids.
         units: The width of the encoder's and the decoder's outputs.
         score, window, num_heads: As for `layers.Attention`.
         radius: That of a local window given by name. Defaults to 10.
@@ -42,12 +46,14 @@ def luong(
         embedding_dim: Defaults to `units`.
         tie_embeddings: Use the target embedding as the output matrix.
         share_embeddings: Use one embedding for both sides, which needs a joint vocabulary.
+        start_id, end_id: As for `Seq2Seq`.
         name: The model's name.
     """
     attention = _parts.attention(score, window, radius, num_heads)
     cell = LuongCell(units, attention, input_feeding, rnn, num_layers, dropout, name="cell")
     sizes = (source_vocab_size, target_vocab_size, embedding_dim)
-    return _assemble(cell, bidirectional, residual, *sizes, tie_embeddings, share_embeddings, name)
+    options = {"tie_embeddings": tie_embeddings, "start_id": start_id, "end_id": end_id}
+    return _assemble(cell, bidirectional, residual, *sizes, share_embeddings, **options, name=name)
 
 
 def bahdanau(
@@ -67,13 +73,16 @@ def bahdanau(
     embedding_dim: int | None = None,
     tie_embeddings: bool = False,
     share_embeddings: bool = False,
+    start_id: int = _ids.START,
+    end_id: int = _ids.END,
     name: str = "bahdanau",
 ) -> Seq2Seq:
     """The translator of Bahdanau et al. 2015, on a `layers.BahdanauCell`. See `luong`."""
     attention = _parts.attention(score, window, radius, num_heads)
     cell = BahdanauCell(units, attention, rnn, num_layers, dropout, name="cell")
     sizes = (source_vocab_size, target_vocab_size, embedding_dim)
-    return _assemble(cell, bidirectional, residual, *sizes, tie_embeddings, share_embeddings, name)
+    options = {"tie_embeddings": tie_embeddings, "start_id": start_id, "end_id": end_id}
+    return _assemble(cell, bidirectional, residual, *sizes, share_embeddings, **options, name=name)
 
 
 def cho(
@@ -89,12 +98,15 @@ def cho(
     embedding_dim: int | None = None,
     tie_embeddings: bool = False,
     share_embeddings: bool = False,
+    start_id: int = _ids.START,
+    end_id: int = _ids.END,
     name: str = "cho",
 ) -> Seq2Seq:
     """The translator without attention of Cho et al. 2014, on a `layers.ChoCell`. See `luong`."""
     cell = ChoCell(units, rnn, num_layers, dropout, name="cell")
     sizes = (source_vocab_size, target_vocab_size, embedding_dim)
-    return _assemble(cell, bidirectional, residual, *sizes, tie_embeddings, share_embeddings, name)
+    options = {"tie_embeddings": tie_embeddings, "start_id": start_id, "end_id": end_id}
+    return _assemble(cell, bidirectional, residual, *sizes, share_embeddings, **options, name=name)
 
 
 def _assemble(
@@ -104,9 +116,8 @@ def _assemble(
     source_vocab_size: int,
     target_vocab_size: int,
     embedding_dim: int | None,
-    tie_embeddings: bool,
     share_embeddings: bool,
-    name: str,
+    **options: Any,
 ) -> Seq2Seq:
     width = cell.units if embedding_dim is None else embedding_dim
     stack = (cell.units, cell.rnn, cell.num_layers, bidirectional, residual, cell.dropout)
@@ -114,7 +125,6 @@ def _assemble(
         encoder=RecurrentEncoder(*stack, name="encoder"),
         decoder=Decoder(cell, name="decoder"),
         **_parts.embeddings(source_vocab_size, target_vocab_size, width, share_embeddings),
-        tie_embeddings=tie_embeddings,
         scale_embeddings=not residual,
-        name=name,
+        **options,
     )

@@ -20,10 +20,10 @@ class Reinforce(keras.Layer):
         -(R_t - b_t) log P(choice_t) + (R_t - b_t)² - entropy_weight H_t
     """
 
-    def __init__(self, entropy_weight: float, **kwargs: Any) -> None:
+    def __init__(self, entropy_weight: float, end_id: int = _ids.END, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.supports_masking = True
-        self.entropy_weight = entropy_weight
+        self.entropy_weight, self.end_id = entropy_weight, end_id
 
     def build(self, logits_shape: Shape) -> None:
         self.baseline_embedding = keras.layers.Embedding(
@@ -43,7 +43,7 @@ class Reinforce(keras.Layer):
     ) -> Tensor:
         if not training:
             return logits
-        labels = _next_real(target_ids)
+        labels = _next_real(target_ids, self.end_id)
         rewards = gather_last(ops.log_softmax(logits, axis=-1), ops.expand_dims(labels, -1))
         seen = ops.concatenate([self.baseline_embedding(x) for x in (target_ids, labels)], axis=-1)
         advantage = ops.squeeze(ops.stop_gradient(rewards) - self.baseline_dense(seen), -1)
@@ -60,11 +60,15 @@ class Reinforce(keras.Layer):
         return keras.KerasTensor(logits.shape, logits.dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "entropy_weight": self.entropy_weight}
+        return {
+            **super().get_config(),
+            "entropy_weight": self.entropy_weight,
+            "end_id": self.end_id,
+        }
 
 
-def _next_real(ids: Tensor) -> Tensor:
+def _next_real(ids: Tensor, end_id: int) -> Tensor:
     """The token after each one, passing over padding. The end id follows the last."""
     packing = Packing(ops.not_equal(ids, _ids.PADDING))
     following = ops.pad(packing.pack(ids)[:, 1:], ((0, 0), (0, 1)))
-    return packing.unpack(ops.where(ops.equal(following, _ids.PADDING), _ids.END, following))
+    return packing.unpack(ops.where(ops.equal(following, _ids.PADDING), end_id, following))

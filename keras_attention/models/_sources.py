@@ -1,47 +1,11 @@
-"""What a model accepts as a source, and where the padding of a float source is."""
+"""What a model accepts as a source."""
 
 import reprlib
 from typing import Any
 
-import keras
 import numpy as np
 
-from keras_attention._tensors import Tensor, boolean_mask, serializable
 from keras_attention.errors import InputError
-
-
-@serializable
-class MemoryMask(keras.Layer):
-    """The mask that Keras attached to the memory, or else the one on the encoder's inputs."""
-
-    def call(
-        self,
-        inputs: Tensor,
-        memory: Tensor,
-        inputs_mask: Tensor | None = None,
-        memory_mask: Tensor | None = None,
-    ) -> Tensor:
-        return boolean_mask(memory, inputs_mask if memory_mask is None else memory_mask)
-
-    def compute_output_spec(self, inputs: Tensor, memory: Tensor, **masks: Tensor) -> Tensor:
-        return keras.KerasTensor(memory.shape[:2], "bool")
-
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
-        return None
-
-
-def with_leading_mask(
-    inputs: Tensor, source: Tensor, embedding: keras.Layer | None, encoder: keras.Layer
-) -> Tensor:
-    """What `MemoryMask` should take as its inputs.
-
-    The mask of a `Masking` layer that leads a `Sequential` is made again here, because a later
-    layer may drop it.
-    """
-    for part, read in ((encoder, inputs), (embedding, source)):
-        if isinstance(part, keras.Sequential) and isinstance(part.layers[0], keras.layers.Masking):
-            return part.layers[0](read)
-    return inputs
 
 
 def check_floats(source: Any, width: int) -> np.ndarray:

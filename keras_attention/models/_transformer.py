@@ -1,6 +1,6 @@
 """The translator of Vaswani et al. 2017."""
 
-from keras_attention import scores, windows
+from keras_attention import _ids, scores, windows
 from keras_attention.layers import Attention, TransformerDecoder, TransformerEncoder
 from keras_attention.layers._attention import allows_heads
 from keras_attention.models import _parts
@@ -21,6 +21,8 @@ def transformer(
     dropout: float = 0.2,
     tie_embeddings: bool = True,
     share_embeddings: bool = False,
+    start_id: int = _ids.START,
+    end_id: int = _ids.END,
     name: str = "transformer",
 ) -> Seq2Seq:
     """A `layers.TransformerEncoder` and a `layers.TransformerDecoder` (Vaswani et al. 2017).
@@ -30,7 +32,7 @@ def transformer(
     feed_forward_units=2048, dropout=0.1`. Alignments come from the decoder's last layer.
 
     Args:
-        source_vocab_size, target_vocab_size: Counting the four reserved ids.
+        source_vocab_size, target_vocab_size: Counting the padding, start and end ids.
         units: The width of the embeddings and of every layer's output.
         score, window: As for `layers.Attention`: how each decoder layer reads the source.
         radius: That of a local window given by name. Defaults to 10.
@@ -40,6 +42,7 @@ def transformer(
         feed_forward_units: The width inside each feed-forward network. Defaults to twice `units`.
         tie_embeddings: Use the target embedding as the output matrix.
         share_embeddings: Use one embedding for both sides, which needs a joint vocabulary.
+        start_id, end_id: As for `Seq2Seq`.
         name: The model's name.
     """
     sizes = (units, num_layers, num_heads, feed_forward_units)
@@ -53,5 +56,7 @@ def transformer(
         **_parts.embeddings(source_vocab_size, target_vocab_size, units, share_embeddings),
         tie_embeddings=tie_embeddings,
         scale_embeddings=True,
+        start_id=start_id,
+        end_id=end_id,
         name=name,
     )

@@ -5,6 +5,7 @@ an option that is not in use adds none, and whatever all steps share is computed
 """
 
 import dataclasses
+import random
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
@@ -15,31 +16,14 @@ from keras_attention._tensors import MINUS_INFINITY, Nest, Tensor, count_real, m
 from keras_attention.errors import InputError
 from keras_attention.search._constraints import ban_repeats, bans, coverage_term
 from keras_attention.search._problem import Problem, take_shares
+from keras_attention.search._result import Found
 
+SEEDS = 2**31
 _DROP_ONE_IN = 4
 _ABOVE_ALL = 1.0  # no log-probability is
 
 _Rules = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From log-probabilities, the ids so far and the step's index, to those of the allowed tokens."""
-
-
-class Result(NamedTuple):
-    """Each sentence's hypotheses, best first.
-
-    Where fewer than `n_best` hypotheses exist, the rest have length 0 and score minus infinity.
-
-    Attributes:
-        ids: `(batch, n_best, target)`: the tokens, then the end id, then padding.
-        lengths: `(batch, n_best)`, counting the end id.
-        scores: `(batch, n_best)`: `log P / length ** length_penalty`, plus any coverage penalty.
-        alignments: `(batch, n_best, target, source)`, averaged over any heads. None if the model
-            has no attention.
-    """
-
-    ids: Tensor
-    lengths: Tensor
-    scores: Tensor
-    alignments: Tensor | None
 
 
 class _Beams(NamedTuple):
@@ -49,6 +33,7 @@ class _Beams(NamedTuple):
     last: Tensor
     log_probabilities: Tensor  # (rows, 1)
     lengths: Tensor  # (rows, 1): the longest allowed, until the hypothesis ends
+    cut: Tensor  # (rows, 1): whether the limit ended it
     coverage: Nest  # (rows, source); empty without a coverage penalty
     state: Nest
 
@@ -75,7 +60,8 @@ class Search:
         coverage_penalty: Adds this times `Σ_s log(min(Σ_t a_ts, 1))` to the score, against
             hypotheses that skip part of the source (Wu et al. 2016, equation 14).
         min_length: No hypothesis ends sooner.
-        max_length: Every hypothesis is ended here. Defaults to 3 source lengths plus 10.
+        max_length: Every hypothesis is ended here, and is then marked as truncated. Defaults to 3
+            source lengths plus the model's `length_margin`.
         no_repeat_ngram: If given, no run of this many tokens occurs twice in a hypothesis.
     """
 
@@ -117,20 +103,26 @@ class Search:
         """Each row's candidate tokens, `(rows, n)`: their log-probabilities, and their ids."""
         raise NotImplementedError
 
-    def _draw_seed(self) -> int:
+    @property
+    def _fixed_seed(self) -> int | None:
+        """None if each call needs a new one."""
         return 0
 
-    def _run(self, problem: Problem, seed: Tensor, with_alignments: bool) -> Result:
+    def _draw_seed(self) -> int:
+        return random.randrange(SEEDS) if self._fixed_seed is None else self._fixed_seed
+
+    def _run(self, problem: Problem, seed: Tensor, with_alignments: bool) -> Found:
         limits = self._limits(problem)
         batch, longest = ops.shape(limits)[0], ops.max(limits, initial=1)
         sentences = _Sentences(
             ops.arange(batch, dtype="int32"), problem.source_mask, problem.context
         )
-        allow = self._rules(problem.vocab_size)
+        allow = self._rules(problem)
         best = (
             ops.zeros((batch, self.n_best, longest), "int32"),
             ops.zeros((batch, self.n_best), "int32"),
             ops.zeros((batch, self.n_best), "float32"),
+            ops.zeros((batch, self.n_best), "int32"),
         )
 
         def advance_until_some_are_done(carried: Nest) -> Nest:
@@ -158,22 +150,24 @@ class Search:
             left = ops.cast(ops.nonzero(hopeful)[0], "int32")
             return index, *take_shares((beams, sentences), left, count), best
 
-        *_, (ids, lengths, scores) = _loops.while_loop(
+        *_, (ids, lengths, scores, cut) = _loops.while_loop(
             lambda carried: ops.shape(carried[2].numbers)[0] > 0,
             advance_until_some_are_done,
             (ops.zeros((), "int32"), self._first_beams(problem, limits, longest), sentences, best),
         )
         ids = ids[:, :, : ops.max(lengths, initial=1)]
         alignments = _replay(problem, ids, self.n_best) if with_alignments else None
-        return Result(ids, lengths, scores, alignments)
+        is_blank = ops.logical_not(ops.any(problem.source_mask, axis=1, keepdims=True))
+        return Found(ids, lengths, scores, alignments, ops.where(is_blank, 0, cut) > 0)
 
     def _limits(self, problem: Problem) -> Tensor:
         lengths = count_real(problem.source_mask)
-        limits = self.max_length or ops.maximum(3 * lengths + 10, self.min_length)
+        limits = self.max_length or ops.maximum(problem.default_limits, self.min_length)
         return ops.cast(ops.where(lengths > 0, limits, 1), "int32")
 
-    def _rules(self, vocab_size: Tensor) -> _Rules:
-        never, not_yet = bans(vocab_size, _ids.PADDING, _ids.START), bans(vocab_size, _ids.END)
+    def _rules(self, problem: Problem) -> _Rules:
+        never = bans(problem.vocab_size, _ids.PADDING, *{problem.start_id} - {problem.end_id})
+        not_yet = bans(problem.vocab_size, problem.end_id)
 
         def allow(log_probabilities: Tensor, ids: Tensor, index: Tensor) -> Tensor:
             banned = never
@@ -192,9 +186,10 @@ class Search:
         alive = ops.logical_or(ops.equal(ops.arange(rows) % self._rows, 0), self._INDEPENDENT_ROWS)
         return _Beams(
             ids=ops.zeros((rows, longest), "int32"),
-            last=ops.zeros((rows,), "int32") + _ids.START,
+            last=ops.zeros((rows,), "int32") + problem.start_id,
             log_probabilities=_column(ops.cast(ops.where(alive, 0.0, MINUS_INFINITY), "float32")),
             lengths=_column(ops.stack([limits] * self._rows, axis=1)),
+            cut=ops.zeros((rows, 1), "bool"),
             coverage=ops.zeros((rows, source), "float32") if self.coverage_penalty else (),
             state=problem.start(self._rows),
         )
@@ -220,13 +215,15 @@ class Search:
         gains, tokens = self._propose(allowed, ops.stack([seed, index]))
 
         # A row that must stop has one continuation, the end id. For a finished row, that is free.
-        forced = beams.lengths <= index + 1
+        forced, end, tokens = beams.lengths <= index + 1, problem.end_id, ops.cast(tokens, "int32")
+        cut = ops.logical_and(forced, ops.not_equal(tokens[:, :1], end))
+        beams = beams._replace(cut=ops.where(finished, beams.cut, cut))
         if self.no_repeat_ngram:
             forced = ops.logical_or(forced, ops.equal(gains[:, :1], MINUS_INFINITY))
         only_first = ops.array([0] + [MINUS_INFINITY] * (gains.shape[1] - 1), "float32")
-        ending = ops.where(finished, 0.0, log_probabilities[:, _ids.END : _ids.END + 1])
+        ending = ops.where(finished, 0.0, log_probabilities[:, end : end + 1])
         totals = beams.log_probabilities + ops.where(forced, ending + only_first, gains)
-        tokens = ops.where(forced, _ids.END, ops.cast(tokens, "int32"))
+        tokens = ops.where(forced, end, tokens)
 
         if self._rows > 1 and not self._INDEPENDENT_ROWS:
             # A finished hypothesis keeps its place, so the beam narrows until all have ended.
@@ -238,7 +235,7 @@ class Search:
             totals, tokens = _loops.take_rows((_column(totals), _column(tokens)), chosen)
 
         here = ops.equal(ops.arange(ops.shape(beams.ids)[1]), index)
-        ends = ops.logical_and(ops.equal(tokens, _ids.END), totals > MINUS_INFINITY)
+        ends = ops.logical_and(ops.equal(tokens, end), totals > MINUS_INFINITY)
         return beams._replace(
             ids=ops.where(here, tokens, beams.ids),
             last=ops.squeeze(tokens, 1),
@@ -278,7 +275,8 @@ class Search:
         # A beam with too few hypotheses fills up with impossible ones.
         lengths = ops.where(_column(scores) > MINUS_INFINITY, beams.lengths, 0)
         ids = ops.where(ops.arange(ops.shape(beams.ids)[1]) < lengths, beams.ids, _ids.PADDING)
-        return _loops.take_rows((ids, merge_leading(lengths), merge_leading(scores)), rows)
+        cut = ops.cast(ops.logical_and(beams.cut, lengths > 0), "int32")
+        return _loops.take_rows((ids, *map(merge_leading, (lengths, scores, cut))), rows)
 
 
 def _column(values: Tensor) -> Tensor:
@@ -308,7 +306,7 @@ def _replay(problem: Problem, ids: Tensor, n_best: int) -> Tensor:
 
     first = (
         ops.zeros((), "int32"),
-        ops.zeros((batch * n_best,), "int32") + _ids.START,
+        ops.zeros((batch * n_best,), "int32") + problem.start_id,
         problem.start(n_best),
         ops.zeros((target, batch * n_best, source), "float32"),
     )

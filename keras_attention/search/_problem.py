@@ -22,6 +22,8 @@ class Problem(NamedTuple):
             `(rows, vocabulary)`, weights `(rows, source)` or None, and the next state.
         source_mask: `(sentences, source)`.
         vocab_size: A number, or a tensor that is at least the number of a sentence's beams.
+        start_id, end_id: The ids that open and close a hypothesis.
+        default_limits: `(sentences,)`: the most tokens of each, if the search sets no limit.
     """
 
     context: Nest
@@ -29,6 +31,9 @@ class Problem(NamedTuple):
     step: Callable[[Tensor, Nest, Nest, Tensor], tuple[Tensor, Tensor | None, Nest]]
     source_mask: Tensor
     vocab_size: Tensor
+    start_id: int
+    end_id: int
+    default_limits: Tensor
 
 
 def take_shares(nest: Nest, chosen: Tensor, count: Tensor) -> Nest:

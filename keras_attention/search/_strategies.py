@@ -1,16 +1,13 @@
 """Greedy search, beam search and sampling."""
 
 import dataclasses
-import random
 from typing import ClassVar
 
 from keras import ops
 
 from keras_attention import _checks, _loops
 from keras_attention._tensors import MINUS_INFINITY, Tensor, gather_steps, gumbel_noise
-from keras_attention.search._engine import Search
-
-_SEEDS = 2**31
+from keras_attention.search._engine import SEEDS, Search
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +55,8 @@ class Sample(Search):
         temperature: Divides the logits. Below 1 is more conservative.
         top_k: Draw from this many of the likeliest tokens only.
         top_p: Then from the fewest whose probabilities sum to this much (Holtzman et al. 2020).
-        seed: The same seed and batch give the same samples. By default each call differs; an
-            export keeps the one seed that it was written with.
+        seed: The same seed and batch give the same samples. By default each call differs, in an
+            export too.
     """
 
     temperature: float = 1.0
@@ -81,8 +78,9 @@ class Sample(Search):
     def _rows(self) -> int:
         return self.n_best
 
-    def _draw_seed(self) -> int:
-        return random.randrange(_SEEDS) if self.seed is None else self.seed % _SEEDS
+    @property
+    def _fixed_seed(self) -> int | None:
+        return None if self.seed is None else self.seed % SEEDS
 
     def _propose(self, log_probabilities: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
         values, tokens = log_probabilities, None

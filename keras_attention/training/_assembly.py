@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from keras_attention import windows
+from keras_attention import scores, windows
 from keras_attention.errors import InputError
 from keras_attention.models import Seq2Seq, bahdanau, cho, luong, transformer
 from keras_attention.text import _vocabulary
@@ -63,6 +63,8 @@ def _model_options(settings: Settings) -> dict[str, Any]:
         raise InputError(f"--model {settings.model} has no use for {', '.join(foreign)}.")
     if settings.radius and settings.window not in ("local_m", "local_p"):
         raise InputError("--radius goes with --window local_m or local_p.")
+    if settings.score == "location":  # it must reach the end id of the longest pair
+        options["score"] = scores.Location(settings.max_length + 1, name="score")
     if settings.estimator:
         if settings.window != "hard":
             raise InputError("--estimator goes with --window hard.")

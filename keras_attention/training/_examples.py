@@ -24,7 +24,11 @@ BATCH_SPEC = (tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None, None],
 
 
 class Examples:
-    """Memory holds 16 bytes a pair; the ids stay in a temporary file."""
+    """Memory holds 16 bytes a pair; the ids stay in a temporary file.
+
+    Attributes:
+        lengths: `(pairs, 2)`: of each source and target, with its end id.
+    """
 
     def __init__(self, name: str, pairs: Iterable[Pair], vocabulary: bytes, longest: int) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
@@ -41,17 +45,17 @@ class Examples:
         if not lengths:
             self.close()
             raise InputError(f"Every pair of the {name} is longer than --max-length, {longest}.")
-        self._lengths = np.frombuffer(lengths, np.int32).reshape(-1, 2)
-        self._offsets = np.pad(self._lengths.sum(axis=1, dtype=np.int64).cumsum(), (1, 0))
+        self.lengths = np.frombuffer(lengths, np.int32).reshape(-1, 2)
+        self._offsets = np.pad(self.lengths.sum(axis=1, dtype=np.int64).cumsum(), (1, 0))
 
     def __len__(self) -> int:
-        return len(self._lengths)
+        return len(self.lengths)
 
     def target_counts(self, vocab_size: int) -> np.ndarray:
         """How often each id is a label."""
         counts = np.zeros(vocab_size, np.int64)
         for start in range(0, len(self), _CHUNK):
-            lengths = self._lengths[start : start + _CHUNK]
+            lengths = self.lengths[start : start + _CHUNK]
             is_label = np.repeat(np.tile([False, True], len(lengths)), lengths.ravel())
             counts += np.bincount(self._read(start, len(lengths))[is_label], minlength=vocab_size)
         return counts
@@ -59,14 +63,14 @@ class Examples:
     def shuffled(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each pair's source and labels, in a random order that is always the same."""
         for row in np.random.default_rng(0).permutation(len(self)):
-            ids, source = self._read(row), self._lengths[row, 0]
+            ids, source = self._read(row), self.lengths[row, 0]
             yield ids[:source], ids[source:]
 
     def plan(self, batch_tokens: int, seed: int, epoch: int) -> list[np.ndarray]:
         """One epoch's batches, as row numbers. Every epoch has equally many."""
         generator = np.random.default_rng([seed, epoch])
-        widths = self._lengths.max(axis=1)
-        order = np.lexsort((generator.random(len(self)), self._lengths[:, 1], widths))
+        widths = self.lengths.max(axis=1)
+        order = np.lexsort((generator.random(len(self)), self.lengths[:, 1], widths))
         widths, batches, start = widths[order], [], 0
         while start < len(order):
             reach = widths[start : start + batch_tokens // widths[start]]
@@ -88,10 +92,10 @@ class Examples:
 
     def _batch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sources, labels = (
-            np.zeros((len(rows), width), np.int32) for width in self._lengths[rows].max(axis=0)
+            np.zeros((len(rows), width), np.int32) for width in self.lengths[rows].max(axis=0)
         )
         for at, row in enumerate(rows):
-            source, target = self._lengths[row].tolist()
+            source, target = self.lengths[row].tolist()
             ids = self._read(row)
             sources[at, :source], labels[at, :target] = ids[:source], ids[source:]
         return sources, labels

@@ -25,7 +25,7 @@ class RunDirectory:
     """`run.json` is written first and `result.json` last. In between, `state/` allows resuming."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = _files.local(path)
         self.model = path / _formats.RUN_MODEL
         self.logs = path / "logs"
         self._description = path / "run.json"

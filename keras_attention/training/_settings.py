@@ -118,6 +118,13 @@ class Settings:
     )
     clip_norm: float = _setting("learning", 1.0, float, "the largest gradient", _checks.positive)
     max_length: int = _setting("learning", 256, int, "skip pairs with more tokens on a side")
+    max_output_length: int | None = _setting(
+        "learning",
+        None,
+        int,
+        "end a translation after this many tokens (default: 3 source lengths, plus what the "
+        "corpus's targets need)",
+    )
     precision: str = _setting(
         "learning",
         "float32",

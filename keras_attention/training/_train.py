@@ -91,6 +91,8 @@ def _continue(
 
     examples = encode("training data", texts.training(), settings.max_length)
     valid = encode("validation data", texts.valid, translator.max_length)
+    translator.model._make_room(*examples.lengths.T)
+    translator.max_output_length = settings.max_output_length or translator.max_output_length
     bias = translator.model.projection.bias
     trained = bias.numpy() if settings.init_from else None
     bias.assign(starting_bias(examples.target_counts(bias.shape[0]), trained))

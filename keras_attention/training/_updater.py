@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_attention import _hoisting, _strides
+from keras_attention._graphs import gains
 from keras_attention._tensors import Nest, Tensor
 from keras_attention.models import Seq2Seq
 from keras_attention.training._examples import BATCH_SPEC
@@ -138,19 +139,25 @@ class Updater:
         tf.cond(tf.math.is_finite(norm), apply, lambda: None)
         return tf.stack([surprise, norm])
 
-    def _variables(self) -> list[Any]:
-        """`model.variables` has the dropout seeds, which Keras's own files leave out."""
-        return [*(x.value for x in self._model.variables), *tf.nest.flatten(self._moments)]
+    def _variables(self) -> list[tuple[Any, float]]:
+        """Each with the factor that it is stored with.
+
+        `model.variables` has the dropout seeds, which Keras's own files leave out.
+        """
+        model = self._model
+        own = zip((x.value for x in model.variables), gains(model, model.variables), strict=True)
+        moments = zip(self._moments, gains(model, model.trainable_weights), strict=True)
+        return [*own, *((x, g**-n) for pair, g in moments for n, x in enumerate(pair, start=1))]
 
     def get_state(self) -> list[np.ndarray]:
         """All that the next update depends on."""
         counters = np.array([self._applied, self._loss_scale])
-        return [*(variable.numpy() for variable in self._variables()), counters]
+        return [*(x.numpy() if f == 1 else x.numpy() * f for x, f in self._variables()), counters]
 
     def set_state(self, state: Sequence[np.ndarray]) -> None:
         *arrays, counters = state
-        for variable, array in zip(self._variables(), arrays, strict=True):
-            variable.assign(array)
+        for (variable, factor), array in zip(self._variables(), arrays, strict=True):
+            variable.assign(array if factor == 1 else array / factor)
         self._applied, self._loss_scale = int(counters[0]), float(counters[1])
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from keras_attention._graphs import gains
 from keras_attention._tensors import Tensor
 from keras_attention.errors import TruncationWarning
 from keras_attention.evaluation import score_translations
@@ -44,6 +45,7 @@ class Validator:
     ) -> None:
         self._translator, self._pairs, self._settings = translator, pairs, settings
         self._run, self._reporter = run, reporter
+        self._gains = gains(translator.model, translator.model.weights)
         self._batches = examples.dataset(examples.plan(_BATCH_TOKENS, seed=0, epoch=0))
         every_piece = np.arange(translator.model.projection.vocab_size, dtype=np.int32)
 
@@ -66,7 +68,8 @@ class Validator:
             position.validations_without_gain = 0
         self._reporter.validated(position, figures, best, self._pairs, self._translations)
         if self._settings.average > 1:
-            self._run.write_snapshot(position.updates, weights)
+            stored = map(np.multiply, weights, self._gains)
+            self._run.write_snapshot(position.updates, list(stored))
             position.snapshots = [*position.snapshots, position.updates][-self._settings.average :]
         return True
 
@@ -79,7 +82,8 @@ class Validator:
             lambda first, second: list(map(np.add, first, second)),
             map(self._run.read_snapshot, position.snapshots),
         )
-        figures = self._measure([total / count for total in sums], position)
+        means = [total / (count * gain) for total, gain in zip(sums, self._gains, strict=True)]
+        figures = self._measure(means, position)
         self._reporter.averaged(count, figures, self._keep_if_best(figures, position))
 
     def try_shortlist(self) -> dict[str, float]:

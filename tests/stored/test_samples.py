@@ -1,5 +1,6 @@
 """What each release stored still opens, and gives the same results."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 from keras_attention import layers, load_model, scores, windows
-from keras_attention.errors import InputError
+from keras_attention.errors import InputError, PaddingWarning
 from keras_attention.translation import Translator
 from tests.support.commands import refusal, succeed
 from tests.support.tensors import assert_close
@@ -20,7 +21,11 @@ ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 TEXTS, DIGITS = ["two five", "zero three one four"], ["2 5", "0 3 1 4"]
 
 
-@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda path: path.name)
+# Models around Keras's own layers, which release 0.1.0 ran without their masks.
+KERAS_PARTS = Path(__file__).with_name("0.1.0-keras-parts.tar.xz")
+
+
+@pytest.fixture(scope="module", params=sorted({*ARCHIVES} - {KERAS_PARTS}), ids=lambda x: x.name)
 def stored(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp("stored")
     shutil.unpack_archive(request.param, directory, filter="data")
@@ -43,11 +48,37 @@ def rewrite(original, copy, old, new):
     return copy
 
 
+def assert_gives_what_it_gave(model, stem):
+    inputs, outputs = (list(np.load(f"{stem}.{x}.npz").values()) for x in ("inputs", "outputs"))
+    assert_close(keras.tree.flatten(model(inputs if inputs[1:] else inputs[0])), outputs, 1e-4)
+
+
 @pytest.mark.parametrize("name", ["every_layer", "float_source"])
 def test_models_give_what_they_gave_when_they_were_saved(stored, name):
-    inputs, outputs = (np.load(stored / f"{name}.{x}.npz") for x in ("inputs", "outputs"))
-    found = load_model(stored / f"{name}.keras")(list(inputs.values()))
-    assert_close(keras.tree.flatten(found), list(outputs.values()), 1e-4)
+    assert_gives_what_it_gave(load_model(stored / f"{name}.keras"), stored / name)
+
+
+@pytest.mark.parametrize(
+    "name", ["classifier", "keras_encoder", "keras_float_encoder", "untied_transformer"]
+)
+def test_models_of_format_1_keep_their_results_when_saved_again(name, tmp_path):
+    shutil.unpack_archive(KERAS_PARTS, tmp_path, filter="data")
+    warned = pytest.warns(PaddingWarning, match="keeps its results.*load_weights")
+    with warned if name == "classifier" else contextlib.nullcontext():
+        load_model(tmp_path / f"{name}.keras").save(tmp_path / "again.keras")
+        assert_gives_what_it_gave(load_model(tmp_path / "again.keras"), tmp_path / name)
+
+
+def test_the_weights_of_format_1_load_into_a_model_that_finds_its_mask(tmp_path):
+    shutil.unpack_archive(KERAS_PARTS, tmp_path, filter="data")
+    rnn = keras.layers.Bidirectional(keras.layers.GRU(2, return_sequences=True))
+    first = [keras.Input((None,), dtype="int32"), keras.layers.Embedding(9, 4, mask_zero=True)]
+    model = keras.Sequential([*first, rnn, layers.AttentionPooling()])
+    model.load_weights(tmp_path / "classifier.keras")
+    (ids,), (old,) = (
+        np.load(tmp_path / f"classifier.{x}.npz").values() for x in ("inputs", "outputs")
+    )
+    assert_close(model(ids), np.vstack([old[:1], model(ids[1:, :3])]))
 
 
 def test_the_samples_hold_every_class(tmp_path):
@@ -74,7 +105,7 @@ def test_an_unfinished_run_resumes(stored, tmp_path):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("translator", b'"format_version": 1', b'"format_version": 99', "version 99.*Upgrade"),
+        ("translator", b'"format_version": ', b'"format_version": 9', "version 9\\d.*Upgrade"),
         ("every_layer", b'"radius": 1', b'"format_version": 99', "version 99.*Upgrade"),
         ("every_layer", b">LocalM", b">LocalQ", "LocalQ.*later release"),
         ("every_layer", b"{", b"[", "is damaged"),

@@ -19,6 +19,8 @@ from hypothesis.extra.numpy import arrays
 from keras import ops, tree
 
 import keras_attention
+from keras_attention import windows
+from keras_attention._graphs import layer_paths
 from tests.support.cases import Argument, Case, Objective, layer_of, run
 from tests.support.native import run_native
 from tests.support.reloading import run_reloaded
@@ -166,7 +168,11 @@ def lengths_1_and_3000(case):
 
 
 def every_weight_gets_its_gradient(case):
-    objective = Objective(case.model(), case.inputs())
+    model = case.model()
+    for layer in layer_paths(model):
+        if isinstance(layer, windows.LocalP):
+            layer.guided = False  # that gradient is not the slope, and has a test of its own
+    objective = Objective(model, case.inputs())
     _, gradients = objective()
     for at, (name, gradient) in enumerate(zip(objective.names, gradients, strict=True)):
         assert np.isfinite(gradient).all(), name

@@ -13,8 +13,12 @@ def value(variable):
     return keras.ops.convert_to_numpy(variable).astype("float64")
 
 
+def matrix(dense):
+    return value(dense.kernel) * getattr(dense, "gain", 1)
+
+
 def linear(dense, x):
-    return x @ value(dense.kernel) + (value(dense.bias) if dense.use_bias else 0)
+    return x @ matrix(dense) + (value(dense.bias) if dense.use_bias else 0)
 
 
 def sigmoid(x):
@@ -37,7 +41,7 @@ def score(layer, h, memory, coverage):
         case scores.Dot():
             return memory @ h
         case scores.General():
-            return h @ value(layer.memory_dense.kernel).T @ memory.T
+            return h @ matrix(layer.memory_dense).T @ memory.T
         case scores.Additive():
             hidden = h @ value(layer.query_dense.kernel) + memory @ value(layer.memory_dense.kernel)
             if isinstance(layer, scores.Coverage):
@@ -80,8 +84,8 @@ class Attending:
             case windows.LocalM():
                 return softmax(e, abs(s - min(self.step, size - 1)) <= window.radius)
             case windows.LocalP():
-                hidden = np.tanh(h @ value(window.hidden_dense.kernel))
-                p = size * sigmoid(hidden @ value(window.centre_dense.kernel)[:, 0])
+                hidden = np.tanh(h @ matrix(window.hidden_dense))
+                p = size * sigmoid(hidden @ matrix(window.centre_dense)[:, 0])
                 weights = softmax(e, abs(s - min(np.floor(p), size - 1)) <= window.radius)
                 weights = weights * np.exp(-((s - p) ** 2) / (2 * (window.radius / 2) ** 2))
                 return weights / (weights.sum() or 1) if window.renormalize else weights

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_attention import windows
 from keras_attention.training import _processor
 from keras_attention.training._assembly import training_copy
 from keras_attention.training._loss import batch_loss, possible_pieces, starting_bias
@@ -104,28 +103,12 @@ def test_mixed_precision_learns(precision):
 
 
 @pytest.mark.slow
-def test_reinforce_reaches_the_general_score_at_an_eighth_of_the_rate():
-    model = tiny.model(window=windows.Hard("reinforce"))
-    before = model.decoder.attention.score.get_weights()[0]
-    assert not updater_of(model).update([(SOURCES, LABELS)], 0.05).diverged
-    # Adam's first step is as large as the rate, whatever the gradient.
-    moved = np.abs(model.decoder.attention.score.get_weights()[0] - before)
-    np.testing.assert_allclose(moved, 0.05 / 8, rtol=0.01)
-
-
 def test_the_residual_recipe_scales_the_embedding_and_its_readers():
     model = tiny.model(score="dot", residual=True, share_embeddings=True, num_layers=2)
     scales = zip(model.trainable_weights, weight_scales(model), strict=True)
     scaled = sorted((scale, *x.path.split("/")[-2:]) for x, scale in scales if scale != 1)
     assert scaled == [(2, "input", "kernel")] * 3 + [(4, "embedding", "embeddings")]
     assert set(weight_scales(tiny.model(score="dot"))) == {1}
-
-
-def test_local_ps_predictor_learns_slowly():
-    model = tiny.model(score="dot", window="local_p")
-    scales = zip(model.trainable_weights, weight_scales(model), strict=True)
-    slowed = {x.path.split("/")[-2]: scale for x, scale in scales if scale != 1}
-    assert slowed == {"hidden": 1 / 4, "centre": 1 / 8}
 
 
 @pytest.mark.parametrize("budget", [{"epochs": 10}, {"minutes": 1}, {"epochs": 99, "minutes": 1}])

@@ -212,8 +212,8 @@ def warn_of_truncation(positions: Sequence[int], total: int) -> None:
     """Warn, if need be, on the line that called the client."""
     if positions:
         message = (
-            f"{len(positions)} of {total} texts were too long and were truncated, "
-            f"the first at index {positions[0]}"
+            f"{len(positions)} of {total} texts, or their translations, were too long and were "
+            f"truncated, the first at index {positions[0]}"
         )
         warnings.warn(message, TruncationWarning, stacklevel=3)
 

@@ -1,0 +1,14 @@
+# `models.luong` under Adam at a constant rate. `updates: null` is one whole epoch.
+train: [train.en.gz, train.fr.gz]
+valid: [dev.en.gz, dev.fr.gz]
+test: [test.en.gz, test.fr.gz]
+vocab_size: 4000
+settings: {window: local_p, units: 256, batch_size: 32, updates: 700, check_every: 100, seed: 1}
+runs:
+  global-epoch: {rate: 0.003, updates: null, window: global}
+  local-p-epoch: {rate: 0.003, updates: null}
+  rate-0.003-seed-2: {rate: 0.003, seed: 2}
+  rate-0.003-seed-3: {rate: 0.003, seed: 3}
+  rate-0.001-seed-1: {rate: 0.001}
+  rate-0.001-seed-2: {rate: 0.001, seed: 2}
+  rate-0.001-seed-3: {rate: 0.001, seed: 3}
