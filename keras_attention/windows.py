@@ -28,7 +28,7 @@ from keras_attention._tensors import (
 __all__ = ["Global", "Hard", "Local", "LocalM", "LocalP", "Monotonic", "View", "Window"]
 
 
-_PULL = 0.1  # at 0.25, a model no longer learns to reverse its source
+_PULL = 0.2  # a model still learns to reverse its source
 _QUERY_GRADIENT = 0.25
 
 
@@ -185,7 +185,7 @@ class LocalP(Local):
 
     - `W_p` and `v_p` are trained matrices times about `4 / sqrt(width)` and `2 / sqrt(units)`, so
       that one update does not move `p` out of its window.
-    - The gradient `g` of `p` becomes `g + 0.1 |g| sign(p - d)`, where `d = S (t + 1/2) / T` is the
+    - The gradient `g` of `p` becomes `g + 0.2 |g| sign(p - d)`, where `d = S (t + 1/2) / T` is the
       diagonal. That draws `p` to the diagonal while `g` is noise, and never changes the sign of
       `g`, so the data can lead it anywhere else.
     - A quarter of the gradient of `p` passes into `h`. In a recurrent decoder, all of it would grow

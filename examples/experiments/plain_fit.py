@@ -22,7 +22,7 @@ import keras_attention
 from keras_attention import evaluation, models, search
 
 START, END = 2, 3
-CHECKED_PAIRS = 200
+CHECKED_PAIRS, WORDS = 150, range(16, 48)
 AT_AN_END = 0.02  # of the source
 
 
@@ -122,7 +122,8 @@ def main():
         list(zip(*(vocabulary.encode(list(side)) for side in texts), strict=True))
         for texts in (training, scored)
     )
-    checked = [x for x in checked if 16 <= len(x[0]) <= 47][:CHECKED_PAIRS] or checked
+    usual = [x for x, text in zip(checked, scored[0], strict=True) if len(text.split()) in WORDS]
+    checked = (usual or checked)[:CHECKED_PAIRS]
 
     rows = []
     for name, settings in config["runs"].items():

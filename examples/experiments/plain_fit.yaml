@@ -3,7 +3,7 @@ train: [train.en.gz, train.fr.gz]
 valid: [dev.en.gz, dev.fr.gz]
 test: [test.en.gz, test.fr.gz]
 vocab_size: 4000
-settings: {window: local_p, units: 256, batch_size: 32, updates: 700, check_every: 100, seed: 1}
+settings: {window: local_p, units: 256, batch_size: 32, updates: 600, check_every: 100, seed: 1}
 runs:
   global-epoch: {rate: 0.003, updates: null, window: global}
   local-p-epoch: {rate: 0.003, updates: null}

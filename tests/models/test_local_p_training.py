@@ -50,7 +50,7 @@ def test_the_centres_follow_the_source(make, monkeypatch):
     model, (inputs, _) = make(), noisy_copies(32, seed=1)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(3e-3), loss)
-    model.fit(*noisy_copies(16 * 200, seed=0), batch_size=16, verbose=0)
+    model.fit(*noisy_copies(16 * 300, seed=0), batch_size=16, verbose=0)
 
     real, lengths = inputs[1] > 0, np.count_nonzero(inputs[0], axis=1)[:, None]
     steps = ((np.arange(real.shape[1]) + 0.5) / real.sum(axis=1, keepdims=True))[real]
@@ -81,7 +81,7 @@ def test_the_guided_gradient_equals_its_equation():
     hidden = np.tanh(h[0] @ w)
     share = sigmoid(hidden @ v[:, 0])
     g, diagonal = np.sin(np.arange(5) + 1), 9 * (np.arange(5) + 0.5) / 5
-    pulled = g + 0.1 * abs(g) * np.sign(9 * share - diagonal)
+    pulled = g + 0.2 * abs(g) * np.sign(9 * share - diagonal)
     of_logit = (pulled * 9 * share * (1 - share))[:, None]
     assert_close(gradients["query"][0], (of_logit * v.T * (1 - hidden**2)) @ w.T / 4, 1e-4)
 

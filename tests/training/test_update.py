@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_attention import windows
 from keras_attention.training import _processor
 from keras_attention.training._assembly import training_copy
 from keras_attention.training._loss import batch_loss, possible_pieces, starting_bias
@@ -103,6 +104,15 @@ def test_mixed_precision_learns(precision):
 
 
 @pytest.mark.slow
+def test_reinforce_reaches_the_score():
+    model = tiny.model(window=windows.Hard("reinforce"))
+    before = model.decoder.attention.score.get_weights()[0]
+    assert not updater_of(model).update([(SOURCES, LABELS)], 0.05).diverged
+    # Adam's first step is as large as the rate, whatever the gradient.
+    moved = np.abs(model.decoder.attention.score.get_weights()[0] - before)
+    np.testing.assert_allclose(moved, 0.05, rtol=0.01)
+
+
 def test_the_residual_recipe_scales_the_embedding_and_its_readers():
     model = tiny.model(score="dot", residual=True, share_embeddings=True, num_layers=2)
     scales = zip(model.trainable_weights, weight_scales(model), strict=True)
