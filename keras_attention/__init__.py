@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from keras_attention.models._inspection import attention_details, attention_weights
     from keras_attention.models._loading import load_model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "attention_details",
     "attention_weights",

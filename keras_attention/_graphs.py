@@ -25,6 +25,9 @@ class Call(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return [x for x in tree.flatten((self.args, self.kwargs)) if is_symbolic(x)]
 
+    def run(self) -> Nest:
+        return self.operation(*self.args, **self.kwargs)
+
     def with_tensors(self, replace: Callable[[Tensor], Tensor]) -> "Call":
         def visit(x: Any) -> Any:
             return replace(x) if is_symbolic(x) else x

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 from keras import ops, tree
 
-from keras_attention._graphs import Call, is_graph, is_symbolic, origin
+from keras_attention._graphs import Call, is_graph, is_symbolic, origin, replay
 from keras_attention._resizing import RECURRENT, Resizing, resizing_of
 from keras_attention._tensors import Tensor, boolean_mask, serializable, with_a_step
 
@@ -66,6 +66,10 @@ class RecoveredMask(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "resizings": [list(x) for x in self.resizings]}
+
+
+# What `clone_model` made of a `Seq2Seq` was saved in format 1 with this layer under another name.
+keras.saving.get_custom_objects()["keras_attention>MemoryMask"] = RecoveredMask
 
 
 def _by_step(mask: Tensor) -> Tensor:
@@ -198,9 +202,7 @@ def _outside(call: Call, mask: Tensor) -> Tensor:
     inner, given = zip(*(pair for pair in _inputs_of(call) if id(pair[0]) in needed), strict=True)
     if mask is inner[0]:
         return given[0]
-    if len(inner) == 1:
-        return keras.Model(inner[0], mask)(given[0])
-    return keras.Model(list(inner), mask)(list(given))
+    return replay(keras.Model(list(inner), mask), list(given), Call.run)[0]
 
 
 def _merges(call: Call) -> bool:
@@ -245,6 +247,7 @@ def mixes_steps(layer: Any) -> bool:
     return isinstance(layer, (*RECURRENT, *_SELF_ATTENTIONS))
 
 
+@serializable
 class WithMask(keras.Layer):
     """Attaches `mask` to `inputs`, for the layers, losses and metrics that follow."""
 

@@ -43,9 +43,14 @@ def run_masked(
     first = tree.flatten(outputs)[0]
     found = _mask_of(first)
     model = keras.Model(arguments, [outputs] + [found] * (found is not None), name=layer.name)
-    model.supports_masking = True
+    model.supports_masking, model.wrapped = True, layer
     outputs, *masks = _as_list(model(given), found is None and not tree.is_nested(outputs))
     return outputs, masks[0] if masks else None
+
+
+def unwrapped(layer: keras.Layer) -> keras.Layer:
+    """The part that `run_masked` made `layer` for, or else `layer`."""
+    return getattr(layer, "wrapped", layer) if is_graph(layer) else layer
 
 
 def _as_list(results: Nest, is_single: bool) -> list[Nest]:

@@ -115,6 +115,11 @@ class Seq2Seq(keras.Model):
         self._format_version = version
         self._compiled_searches = _loops.Compiled()
 
+    @property
+    def layers(self) -> list[keras.Layer]:
+        """The parts as they were given. Files store weights by this list, so it hides the wiring."""
+        return [_encoding.unwrapped(layer) for layer in super().layers]
+
     def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Tensor:
         """The logits, given `[source_ids, target_ids]`."""
         logits = super().call(inputs, training=training, mask=mask)

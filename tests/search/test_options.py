@@ -38,7 +38,20 @@ def decode(settings, logits, source_lengths=None):
             return ops.zeros((ops.shape(mask)[0] * beams,), "int32")
 
         logits = ops.reshape(logits, (-1, 6, 6, 6))
-        return settings._run(Problem(logits, start, step, mask, 6), seed, with_alignments=False)[:3]
+        return settings._run(
+            Problem(
+                logits,
+                start,
+                step,
+                mask,
+                6,
+                START,
+                END,
+                3 * ops.sum(ops.cast(mask, "int32"), axis=1) + 10,
+            ),
+            seed,
+            with_alignments=False,
+        )[:3]
 
     arguments = (
         logits,

@@ -81,6 +81,17 @@ def test_the_weights_of_format_1_load_into_a_model_that_finds_its_mask(tmp_path)
     assert_close(model(ids), np.vstack([old[:1], model(ids[1:, :3])]))
 
 
+def test_the_weights_of_format_1_load_into_a_seq2seq_that_masks_its_encoder(tmp_path):
+    shutil.unpack_archive(KERAS_PARTS, tmp_path, filter="data")
+    old = load_model(tmp_path / "keras_encoder.keras")
+    model = type(old).from_config(old.get_config() | {"format_version": 2})
+    model.load_weights(tmp_path / "keras_encoder.keras")
+    inputs = list(np.load(tmp_path / "keras_encoder.inputs.npz").values())
+    assert_close(model(inputs)[0], old(inputs)[0], 1e-4)  # the row without padding
+    assert model.get_layer(model.encoder.name) is model.encoder
+    model.summary()
+
+
 def test_the_samples_hold_every_class(tmp_path):
     for archive in ARCHIVES:
         shutil.unpack_archive(archive, tmp_path / archive.name, filter="data")
