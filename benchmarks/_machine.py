@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_attention.cli._startup import load_tensorflow
+from keras_attention._backend.startup import load_tensorflow
 
 SIDE = 2048
 PRODUCTS = 5

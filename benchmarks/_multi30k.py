@@ -7,9 +7,9 @@ import sys
 import sentencepiece
 from _server_process import read_texts
 
-from keras_attention.cli._startup import load_tensorflow
+from keras_attention._backend.startup import load_tensorflow
+from keras_attention.corpora._corpus import Corpus
 from keras_attention.text import _vocabulary
-from keras_attention.text._corpus import Corpus
 from keras_attention.training._settings import Settings
 
 LANGUAGES = ("en", "de")

@@ -9,7 +9,7 @@ import numpy as np
 from _worker import work
 
 from keras_attention import cli
-from keras_attention.cli._startup import load_tensorflow
+from keras_attention._backend.startup import load_tensorflow
 
 
 def train(job, updated):
@@ -26,7 +26,7 @@ def train(job, updated):
 def reporting(updated):
     """Like the peers, a timed run neither validates nor saves."""
     load_tensorflow()
-    from keras_attention.training._loop import Loop
+    from keras_attention.training._trainer import Trainer
     from keras_attention.training._updater import Updater
 
     def update(*arguments, original=Updater.update, **options):
@@ -36,8 +36,8 @@ def reporting(updated):
 
     with (
         mock.patch.object(Updater, "update", update),
-        mock.patch.object(Loop, "_validate"),
-        mock.patch.object(Loop, "_save", return_value=b""),
+        mock.patch.object(Trainer, "_validate"),
+        mock.patch.object(Trainer, "_save", return_value=b""),
     ):
         yield
 
@@ -45,7 +45,7 @@ def reporting(updated):
 def load(job):
     load_tensorflow(for_keras=not job.exported)
     if job.exported:
-        from keras_attention._formats import latest_version
+        from keras_attention._storage.formats import latest_version
         from keras_attention.serving._server._saved_model import SavedModel
 
         model = SavedModel(latest_version(Path(job.model)))

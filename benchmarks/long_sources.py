@@ -26,8 +26,8 @@ from _figures import Targets, in_turns, print_table, spread
 from _machine import processor
 from _worker import peak_megabytes
 
+from keras_attention._backend.startup import load_tensorflow
 from keras_attention.cli._models import at_least_one
-from keras_attention.cli._startup import load_tensorflow
 
 BATCH, WIDTH, RADIUS = 16, 256, 10
 SHORT, LONG = 64, 4096

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from _server_process import BATCHING, DEPLOYMENT, MODEL, read_texts, running
 
-from keras_attention.cli._startup import load_tensorflow
+from keras_attention._backend.startup import load_tensorflow
 from keras_attention.serving import Client
 
 MOST_ADDED_MS = 3
@@ -30,7 +30,7 @@ UNTIMED_CALLS = 10
 def time_single_calls(export, server, texts, seconds):
     """Milliseconds as `(sentences, 2)`: in process, and over gRPC."""
     load_tensorflow(for_keras=False)
-    from keras_attention._formats import latest_version
+    from keras_attention._storage.formats import latest_version
     from keras_attention.serving._server._saved_model import SavedModel
 
     model, times = SavedModel(latest_version(export)), []

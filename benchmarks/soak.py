@@ -27,7 +27,7 @@ from pathlib import Path
 
 from _server_process import BATCHING, MODEL, read_texts, running
 
-from keras_attention._formats import find_versions
+from keras_attention._storage.formats import find_versions
 from keras_attention.serving import Client, DeadlineExceededError, ServingError
 
 PATIENCE = 300  # seconds for a request or a load; longer counts as a hang

@@ -7,16 +7,14 @@ DATA is a gzipped file such as SST-2's stsa.binary.train.gz: each line a label (
 
 import argparse
 import gzip
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import keras
 import numpy as np
+from _serving import served
 
 from keras_attention import export_model, layers
-from keras_attention.serving import Client
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("data", type=Path)
@@ -44,17 +42,8 @@ trainer.fit(texts, labels, epochs=arguments.epochs, verbose=2)
 
 with tempfile.TemporaryDirectory() as base:
     export_model(keras.Model(text, {"positive": positive, "weights": weights}), base)
-    # This is `keras-attention serve`. It listens on this machine only, and port 0 is any free one.
-    flags = ["--model_name=sentiment", f"--model_base_path={base}", "--port=0"]
-    command = [sys.executable, "-m", "keras_attention", "serve", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            while not (line := server.stderr.readline()).startswith("serving gRPC on"):
-                print(line or sys.exit("The server did not start."), end="", file=sys.stderr)
-            with Client(line.split()[-1], model="sentiment") as client:
-                reply = client.predict({"text": texts[:4]})
-        finally:
-            server.terminate()
+    with served(base) as client:
+        reply = client.predict({"text": texts[:4]})
 
 for sentence, score, row in zip(texts[:4], reply["positive"], reply["weights"], strict=True):
     print(f"{score[0]:.2f} positive, mostly for {sentence.split()[row.argmax()]!r}: {sentence}")

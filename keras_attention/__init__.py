@@ -9,10 +9,11 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from keras_attention import layers, models, scores, search, windows
+    from keras_attention import layers, models, scores, search, translation, windows
     from keras_attention.export import export_model
     from keras_attention.models._inspection import attention_details, attention_weights
     from keras_attention.models._loading import load_model
+    from keras_attention.training._api import train
 
 __version__ = "0.2.0"
 __all__ = [
@@ -24,6 +25,8 @@ __all__ = [
     "models",
     "scores",
     "search",
+    "train",
+    "translation",
     "windows",
 ]
 
@@ -32,6 +35,7 @@ _FUNCTION_HOMES = {
     "attention_weights": "models._inspection",
     "export_model": "export",
     "load_model": "models._loading",
+    "train": "training._api",
 }
 _BUILDING_BLOCKS = ("scores", "search", "windows")
 """The layers and models import these, so registering from here would be circular."""
@@ -49,7 +53,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = importlib.import_module(f"{__name__}.{_FUNCTION_HOMES.get(name, name)}")
-    if name not in _BUILDING_BLOCKS:
+    if name not in _BUILDING_BLOCKS and name != "train":  # which loads its framework quietly
         _register_with_keras()
     return getattr(module, name) if name in _FUNCTION_HOMES else module
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 import sacrebleu
 
-from keras_attention import _checks
+from keras_attention._core import checks
 from keras_attention.errors import InputError
 from keras_attention.text import _scripts
 
@@ -54,7 +54,7 @@ def score_translations(
             otherwise "13a".
     """
     _check_lists(translations=translations, references=references)
-    bleu, chrf = _bleu(tokenize or _tokenizer_for(references)), sacrebleu.CHRF()
+    bleu, chrf = bleu_metric(tokenize or _tokenizer_for(references)), sacrebleu.CHRF()
     return Scores(
         bleu=bleu.corpus_score(list(translations), [list(references)]).score,
         chrf=chrf.corpus_score(list(translations), [list(references)]).score,
@@ -81,7 +81,7 @@ def score_by_length(
         The groups that are not empty, in order, by their `(shortest, longest)` length.
     """
     _check_lists(sources=sources, translations=translations, references=references)
-    _checks.whole_number("width", width)
+    checks.whole_number("width", width)
     tokenize = tokenize or _tokenizer_for(references)
     groups = collections.defaultdict(list)
     for source, *pair in zip(sources, translations, references, strict=True):
@@ -143,8 +143,8 @@ def _tokenizer_for(references: Sequence[str]) -> str:
     return "zh" if han > others and kana < _LEAST_KANA * (han + kana) else "char"
 
 
-def _bleu(tokenize: str, name: str = "tokenize") -> sacrebleu.BLEU:
-    _checks.one_of(name, tokenize, _TOKENIZERS)
+def bleu_metric(tokenize: str, name: str = "tokenize") -> sacrebleu.BLEU:
+    checks.one_of(name, tokenize, _TOKENIZERS)
     try:
         return sacrebleu.BLEU(force=True, tokenize=tokenize)
     except RuntimeError:

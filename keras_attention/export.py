@@ -9,9 +9,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_attention._tensors import Nest, Tensor
-from keras_attention._version_writer import Signature, require_tensorflow_backend, write_version
+from keras_attention._core.tensors import Nest, Tensor
+from keras_attention._storage.saved_models import (
+    SignatureFunction,
+    require_tensorflow_backend,
+    write_version,
+)
 from keras_attention.errors import InputError
+from keras_attention.models import Generator, Seq2Seq
+from keras_attention.search import Search
 
 __all__ = ["export_model"]
 
@@ -20,7 +26,11 @@ _INPUT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 
 
 def export_model(
-    model: keras.Model, base_path: str | os.PathLike[str], *, example: Nest = None
+    model: keras.Model,
+    base_path: str | os.PathLike[str],
+    *,
+    example: Nest = None,
+    search: Search | None = None,
 ) -> Path:
     """Write `model` as the next version under `base_path`: `1`, then the highest number plus 1.
 
@@ -33,11 +43,16 @@ def export_model(
         base_path: What a server is given as `--model_base_path`.
         example: A batch of inputs for the warm-up request, shaped as for `predict`. Its first
             row is kept. By default it is made of ones, with 8 steps where a length is unknown.
+        search: For a `models.Seq2Seq`, export this search in the place of the logits. The export
+            then takes the source alone, and gives what `models.Generator` does, but with no more
+            padding than its longest hypothesis needs.
 
     Returns:
         The new version's directory.
     """
     require_tensorflow_backend()
+    if search is not None:
+        model = _searching(model, search)
     if not getattr(model, "built", False) or not getattr(model, "inputs", None):
         raise InputError(
             "`export_model` needs a functional model, or a `Sequential` one that starts with "
@@ -48,11 +63,23 @@ def export_model(
 
     def serve(*tensors: Tensor) -> dict[str, Tensor]:
         arguments = keras.tree.pack_sequence_as(structure, tensors)
-        return _name_outputs(model, model(arguments, training=False))
+        outputs = _name_outputs(model, model(arguments, training=False))
+        if search is not None:
+            steps = tf.maximum(tf.reduce_max(outputs["lengths"]), 1)
+            outputs |= {x: outputs[x][:, :, :steps] for x in {"ids", "alignments"} & outputs.keys()}
+        return outputs
 
     arrays = list(map(_ones, specs)) if example is None else _first_rows(example, specs)
-    signatures = {"serving_default": Signature(serve, specs, arrays)}
+    signatures = {"serving_default": SignatureFunction(serve, specs, arrays)}
     return write_version([model], signatures, Path(base_path))
+
+
+def _searching(model: Seq2Seq, search: Search) -> keras.Model:
+    generator = Generator(model, search)
+    inputs = generator.models[0].inputs[:-1]
+    sources = [keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in inputs]
+    source = sources if sources[1:] else sources[0]
+    return keras.Model(source, generator(source))
 
 
 def _input_specs(structure: Nest) -> list[tf.TensorSpec]:

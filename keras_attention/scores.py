@@ -9,17 +9,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attention import _checks
-from keras_attention._hoisting import hoistable
-from keras_attention._tensors import (
-    MINUS_INFINITY,
-    Shape,
-    Tensor,
-    dense,
-    gain_for,
-    gather_last,
-    serializable,
-)
+from keras_attention._core import checks
+from keras_attention._core.hoisting import hoistable
+from keras_attention._core.sublayers import dense, gain_for, serializable
+from keras_attention._core.tensors import MINUS_INFINITY, Shape, Tensor, gather_last
 from keras_attention.errors import InputError
 
 __all__ = ["Additive", "Coverage", "Dot", "General", "Location", "ScaledDot", "Score"]
@@ -36,6 +29,10 @@ class Score(keras.Layer):
     """
 
     has_state = False
+    allows_heads = True
+    """False if `num_heads` makes no sense with it. A score with a state never has heads."""
+    needs_chunks = False
+    """Whether each pair has a hidden layer as wide as the keys, so that few fit in memory."""
     reach: int | None = None
     """If not None, only so many positions can get weight. A longer source counts as truncated."""
 
@@ -142,9 +139,11 @@ class Additive(Score):
         units: Width of the hidden layer. Defaults to the query's width.
     """
 
+    needs_chunks = True
+
     def __init__(self, units: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.units = _checks.optional_whole_number("units", units)
+        self.units = checks.optional_whole_number("units", units)
 
     def build(self, query_shape: Shape, memory_shape: Shape) -> None:
         units = self.units or query_shape[-1]
@@ -202,9 +201,11 @@ class Location(Score):
             longer source as truncated.
     """
 
+    allows_heads = False
+
     def __init__(self, max_length: int = 256, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.max_length = self.reach = _checks.whole_number("max_length", max_length)
+        self.max_length = self.reach = checks.whole_number("max_length", max_length)
 
     def build(self, query_shape: Shape, memory_shape: Shape) -> None:
         self.query_dense = dense(self, "query", query_shape[-1], self.max_length)
@@ -219,14 +220,3 @@ class Location(Score):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "max_length": self.max_length}
-
-
-_BY_NAME: dict[str, type[Score]] = {
-    "dot": Dot,
-    "scaled_dot": ScaledDot,
-    "general": General,
-    "additive": Additive,
-    "concat": Additive,
-    "location": Location,
-    "coverage": Coverage,
-}

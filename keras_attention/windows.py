@@ -11,18 +11,16 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attention import _checks
-from keras_attention._monotonic import arrivals
-from keras_attention._tensors import (
+from keras_attention._core import checks
+from keras_attention._core.monotonic import arrivals
+from keras_attention._core.sublayers import dense, gain_for, serializable
+from keras_attention._core.tensors import (
     MINUS_INFINITY,
     Shape,
     Tensor,
-    dense,
     exclude,
-    gain_for,
     gumbel_noise,
     masked_softmax,
-    serializable,
 )
 
 __all__ = ["Global", "Hard", "Local", "LocalM", "LocalP", "Monotonic", "View", "Window"]
@@ -65,6 +63,15 @@ class Window(keras.Layer):
     """
 
     has_state = False
+    allows_heads = True
+    """False if `num_heads` makes no sense with it. A window with a state never has heads."""
+    is_local = False
+    """Whether it has a `radius` and a `centre`, as `Local` does."""
+    guided = False
+    """Whether training calls `guided_centre`."""
+    needs_reward = False
+    """Whether it learns by REINFORCE, from the details `log_probability` and `entropy`. It then has
+    an `entropy_weight` too."""
     detail_names: tuple[str, ...] = ()
     """The keys of what `details` returns."""
 
@@ -123,11 +130,11 @@ class Local(Window):
     """
 
     detail_names = ("centre",)
-    guided = False
+    is_local = True
 
     def __init__(self, radius: int = 10, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.radius = _checks.whole_number("radius", radius)
+        self.radius = checks.whole_number("radius", radius)
 
     def centre(self, query: Tensor, steps: Tensor, lengths: Tensor) -> Tensor:
         """`p` for each query: `(batch, target)`.
@@ -207,7 +214,7 @@ class LocalP(Local):
         **kwargs: Any,
     ) -> None:
         super().__init__(radius, **kwargs)
-        self.units = _checks.optional_whole_number("units", units)
+        self.units = checks.optional_whole_number("units", units)
         self.renormalize = bool(renormalize)
         self.guided = bool(guided)
 
@@ -277,6 +284,7 @@ class Hard(Window):
     """
 
     detail_names = ("entropy", "log_probability")
+    allows_heads = False
 
     def __init__(
         self,
@@ -286,8 +294,9 @@ class Hard(Window):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.estimator = _checks.one_of("estimator", estimator, ("straight_through", "reinforce"))
-        self.entropy_weight = _checks.non_negative("entropy_weight", entropy_weight)
+        self.estimator = checks.one_of("estimator", estimator, ("straight_through", "reinforce"))
+        self.needs_reward = self.estimator == "reinforce"
+        self.entropy_weight = checks.non_negative("entropy_weight", entropy_weight)
         self.seed = seed
         self.seed_generator = keras.random.SeedGenerator(seed)
 
@@ -300,7 +309,7 @@ class Hard(Window):
         contest = ops.pad(contest, ((0, 0), (0, 0), (0, 1)), constant_values=MINUS_INFINITY)
         winner = ops.expand_dims(ops.argmax(contest, axis=-1), -1)
         chosen = ops.cast(ops.equal(ops.arange(ops.shape(scores)[-1]), winner), "float32")
-        if self.estimator == "reinforce":
+        if self.needs_reward:
             return chosen
         soft = masked_softmax(scores, view.mask)
         return chosen + (soft - ops.stop_gradient(soft))
@@ -349,8 +358,8 @@ class Monotonic(Window):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.noise = _checks.non_negative("noise", noise)
-        self.initial_offset = _checks.finite("initial_offset", initial_offset)
+        self.noise = checks.non_negative("noise", noise)
+        self.initial_offset = checks.finite("initial_offset", initial_offset)
         self.seed = seed
         self.seed_generator = keras.random.SeedGenerator(seed)
 
@@ -390,12 +399,3 @@ class Monotonic(Window):
             "initial_offset": self.initial_offset,
             "seed": self.seed,
         }
-
-
-_BY_NAME: dict[str, type[Window]] = {
-    "global": Global,
-    "local_m": LocalM,
-    "local_p": LocalP,
-    "hard": Hard,
-    "monotonic": Monotonic,
-}

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from keras_attention.alignment import Alignment
+from keras_attention.corpora._corpus import Pair, read_lines
+from keras_attention.corpora._gold_links import read_gold_links
 from keras_attention.errors import InputError, TruncationWarning
 from keras_attention.text import _vocabulary
-from keras_attention.text._corpus import Pair, read_lines
-from keras_attention.text._gold_links import read_gold_links
 from tests.support.native import run_native
 from tests.support.shared import shared_path
 
@@ -104,8 +104,8 @@ def test_both_forms_of_the_hansards_links_agree():
 @functools.cache
 def translator(name="luong", **options):
     from keras_attention import models
-    from keras_attention.text._tokenizer import Tokenizer
     from keras_attention.translation import Translator
+    from keras_attention.translation._tokenizer import Tokenizer
     from tests.support.tensors import randomise
 
     vocabulary = _vocabulary.learn(["a b c d e f g h i"], 100, 0, "word")

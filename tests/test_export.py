@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from keras_attention import _files, export_model, layers
+from keras_attention import export_model, layers
+from keras_attention._storage import files
 from keras_attention.errors import InputError
 from tests.support.native import run_native
 
@@ -50,7 +51,7 @@ def test_a_failed_export_leaves_nothing_for_a_server_to_find(tmp_path, model, mo
         assert not any(path.name.isdecimal() for path in tmp_path.iterdir())
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(_files, "flush_to_disk", fill_the_disk)
+    monkeypatch.setattr(files, "flush_to_disk", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         export_model(model, tmp_path)
     assert not list(tmp_path.iterdir())

@@ -5,8 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from keras_attention import _word_links
-from keras_attention.alignment import Alignment
+from keras_attention.alignment import Alignment, _word_links
 from keras_attention.errors import InputError
 
 

@@ -69,7 +69,7 @@ def translate(run, split, sources):
 
 def load_translator(run):
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    from keras_attention.translation import Translator  # only now: training needs the memory
+    from keras_attention.translation import Translator
 
     return Translator.load(run)
 

@@ -73,7 +73,7 @@ def centres(model, inputs):
 
 def train(settings, pairs, checked, size):
     keras.utils.set_random_seed(settings["seed"])
-    model = models.luong(size, size, units=settings["units"], window=settings["window"])
+    model = models.luong(size, size, **{x: settings[x] for x in ("units", "window", "radius")})
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(settings["rate"]), loss)
     batches = one_epoch(pairs, settings["batch_size"], settings["seed"])[: settings["updates"]]
@@ -118,18 +118,19 @@ def main():
     vocabulary = learn_vocabulary(
         work / "vocabulary.model", sum(training, ()), config["vocab_size"]
     )
-    pairs, checked = (
-        list(zip(*(vocabulary.encode(list(side)) for side in texts), strict=True))
-        for texts in (training, scored)
-    )
-    usual = [x for x, text in zip(checked, scored[0], strict=True) if len(text.split()) in WORDS]
-    checked = (usual or checked)[:CHECKED_PAIRS]
+
+    def encode(texts, words=None):
+        pairs = zip(texts[0], *(vocabulary.encode(list(side)) for side in texts), strict=True)
+        return [ids for text, *ids in pairs if words is None or len(text.split()) in words]
+
+    checked = batch_of(encode(scored, WORDS)[:CHECKED_PAIRS])[0]
 
     rows = []
     for name, settings in config["runs"].items():
         path = work / f"{name}.{split}.json"
         if not path.exists():
-            model, figures = train(settings, pairs, batch_of(checked)[0], len(vocabulary))
+            pairs = encode(training, WORDS if settings["updates"] else None)
+            model, figures = train(settings, pairs, checked, len(vocabulary))
             if settings["updates"] is None:
                 figures["bleu"] = bleu(model, vocabulary, *scored)
             path.write_text(json.dumps(figures))

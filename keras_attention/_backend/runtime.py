@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_attention._tensors import Nest, Tensor
+from keras_attention._core.tensors import Nest, Tensor
 from keras_attention.errors import InputError
 
 

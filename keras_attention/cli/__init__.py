@@ -6,13 +6,13 @@ help. A command imports frameworks inside `run`, so that `--help` answers at onc
 
 import argparse
 import importlib
-import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
 import keras_attention
+from keras_attention._core.logs import shown
 from keras_attention.errors import KerasAttentionError
 
 _COMMANDS = ("demo", "train", "pairs", "translate", "evaluate", "align", "plot", "export", "serve")
@@ -63,12 +63,6 @@ def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Nam
     return arguments
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        return label + super().format(record)
-
-
 def _fail(message: str, status: int = 1) -> int:
     print(f"{_PROGRAM}: {message}", file=sys.stderr)
     return status
@@ -89,14 +83,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     argcomplete.autocomplete(parser)
     arguments = _parse(parser, argv)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    logger = logging.getLogger("keras_attention")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    logger.propagate = False
     try:
-        arguments.run_command(arguments)
+        with shown():
+            arguments.run_command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes standard output again on exit, which would print the same error.
@@ -108,7 +97,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"error: {place}{error.strerror or error}")
     except KeyboardInterrupt:
         return _fail("interrupted", 128 + signal.SIGINT)
-    finally:
-        logger.removeHandler(handler)
-        logger.propagate = True
     return 0

@@ -25,7 +25,7 @@ def fill_in(
     parser = _Parser(str(path), add_help=False, allow_abbrev=False)
     add_arguments(parser)
     known = vars(parser.parse_args([])).keys() - {"config"}
-    switches = {action.dest for action in parser._actions if action.nargs == 0}
+    switches = {action.dest for action in parser._actions if action.nargs == 0}  # noqa: SLF001
     for key, value in _read(path).items():
         name = key.replace("-", "_")
         if name not in known:

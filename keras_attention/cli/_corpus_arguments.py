@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_attention.errors import InputError
-from keras_attention.text._corpus import Corpus
-from keras_attention.text._readers.reading import FORMATS, Reading
+from keras_attention.corpora._corpus import Corpus
+from keras_attention.corpora._readers.reading import FORMATS, Reading
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}
 
@@ -43,14 +42,12 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Reading)}
+
+
 def open_corpus(paths: Sequence[Path], arguments: argparse.Namespace) -> Corpus:
-    if len(paths) not in (1, 2):
-        raise InputError(
-            "A corpus is one file of pairs, or two aligned files. "
-            f"Received {len(paths)}: {' '.join(map(str, paths))}"
-        )
-    flags = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Reading)}
-    return Corpus(tuple(paths), Reading(**flags))
+    return Corpus(tuple(paths), Reading(**reading_options(arguments)))
 
 
 def _separator(text: str) -> str:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from keras_attention import _files, _formats
-from keras_attention._utf8 import as_bytes
-from keras_attention.cli._startup import load_tensorflow
+from keras_attention._backend.startup import load_tensorflow
+from keras_attention._core.utf8 import as_bytes
+from keras_attention._storage import files, formats
 from keras_attention.errors import InputError
-from keras_attention.text._batching import Row, Texts, rows_in_order
+from keras_attention.text._batching import TextInputs, replies_in_order
+from keras_attention.text._replies import SIGNATURES, Reply
 
 if TYPE_CHECKING:
     from keras_attention.search import Beam
@@ -21,16 +22,16 @@ DEFAULT_BEAM = 5
 _SCHEME = "grpc://"
 _SERVER_SECONDS = 600  # a batch of the longest texts is slow on a small machine
 
-Predict = Callable[[str, Texts], Mapping[str, Any]]
+Predict = Callable[[str, TextInputs], Mapping[str, Any]]
 
 
 class Overrides(NamedTuple):
     """The flags that change how a translator works. None keeps its own setting."""
 
-    beam: int | None
-    shortlist: bool | None
-    max_length: int | None
-    max_output_length: int | None
+    beam: int | None = None
+    shortlist: bool | None = None
+    max_length: int | None = None
+    max_output_length: int | None = None
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> "Overrides":
@@ -43,9 +44,9 @@ class Model:
     def __init__(self, predict: Predict) -> None:
         self._predict = predict
 
-    def ask(self, signature: str, **inputs: Sequence[str]) -> list[Row]:
-        """One row for each text, in order, from batches of similar length."""
-        return rows_in_order(functools.partial(self._predict, signature), inputs)
+    def ask(self, signature: str, **inputs: Sequence[str]) -> list[Reply]:
+        """One reply for each text, in order, from batches of similar length."""
+        return replies_in_order(functools.partial(self._predict, signature), inputs)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -101,7 +102,7 @@ def beam_search(beam: int | None, n_best: int) -> "Beam":
 
 @contextlib.contextmanager
 def open_model(name: str, overrides: Overrides, n_best: int = 1) -> Iterator[Model]:
-    path = Path(name) if name.startswith(_SCHEME) else _files.local(name)
+    path = Path(name) if name.startswith(_SCHEME) else files.local(name)
     if name.startswith(_SCHEME):
         opened = _server(name)
     elif not path.exists():
@@ -131,11 +132,11 @@ def open_model(name: str, overrides: Overrides, n_best: int = 1) -> Iterator[Mod
 
 
 def _export_version(path: Path) -> Path | None:
-    if not path.is_dir() or (path / _formats.RUN_MODEL).exists():
+    if not path.is_dir() or (path / formats.RUN_MODEL).exists():
         return None
     if (path / "saved_model.pb").exists():
         return path
-    return _formats.latest_version(path)
+    return formats.latest_version(path)
 
 
 def load_translator(path: Path, overrides: Overrides) -> "Translator":
@@ -153,12 +154,15 @@ def load_translator(path: Path, overrides: Overrides) -> "Translator":
 def _translator(path: Path, overrides: Overrides, n_best: int) -> Predict:
     search = beam_search(overrides.beam, n_best)
     translator = load_translator(path, overrides)
-    return lambda signature, inputs: translator._run(signature, inputs, search)
+    from keras_attention._backend.loops import Compiled
+    from keras_attention.translation._signatures import run_signature
+
+    return functools.partial(run_signature, translator, Compiled(), search)
 
 
 @contextlib.contextmanager
 def _export(version: Path) -> Iterator[Predict]:
-    _formats.require_readable_export(version)
+    formats.require_readable_export(version)
     load_tensorflow(for_keras=False)
     from keras_attention.serving._server._saved_model import SavedModel
 
@@ -180,11 +184,11 @@ def _server(url: str) -> Iterator[Predict]:
 
 
 def _check_translates(name: str, signatures: Mapping[str, Any]) -> None:
-    if not {"serving_default", "detailed", "score"} <= signatures.keys():
+    if not SIGNATURES.keys() <= signatures.keys():
         raise InputError(f"{name} is not a translator. `keras-attention export` makes those.")
 
 
-def _as_bytes(inputs: Texts) -> dict[str, Any]:
+def _as_bytes(inputs: TextInputs) -> dict[str, Any]:
     import numpy as np
 
     return {name: np.array(list(map(as_bytes, texts)), object) for name, texts in inputs.items()}

@@ -17,11 +17,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_attention.cli import _models, _replies
+from keras_attention.cli import _models, _printing
 from keras_attention.cli._corpus_arguments import add_corpus, add_reading_options, open_corpus
+from keras_attention.corpora._corpus import Pair
+from keras_attention.corpora._gold_links import read_gold_links
 from keras_attention.errors import InputError
-from keras_attention.text._corpus import Pair
-from keras_attention.text._gold_links import read_gold_links
 
 _CHUNK = 512
 
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     corpus = open_corpus(arguments.pairs, arguments)
-    _replies.print_in_utf8()
+    _printing.print_in_utf8()
     if arguments.gold:
         _print_error_rate(list(corpus), arguments)
         return
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--swap-gold goes with --gold.")
     for answer in _align(corpus, arguments):
         pharaoh = " ".join(f"{source}-{target}" for source, target in answer["links"])
-        print(_replies.json_line(answer) if arguments.json else pharaoh)
+        print(_printing.json_line(answer) if arguments.json else pharaoh)
 
 
 def _align(pairs: Iterable[Pair], arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -79,22 +79,22 @@ def _align(pairs: Iterable[Pair], arguments: argparse.Namespace) -> Iterator[dic
 def _align_chunk(
     pairs: list[Pair], model: _models.Model, reverse: _models.Model | None = None
 ) -> Iterator[dict[str, Any]]:
-    from keras_attention.alignment import _read_alignment
+    from keras_attention.alignment._alignment import read_alignment
 
     sources, targets = [pair.source for pair in pairs], [pair.target for pair in pairs]
-    rows = model.ask("score", source=sources, target=targets)
+    replies = model.ask("score", source=sources, target=targets)
     others: list[Any] = [None] * len(pairs)
     if reverse:
         answers = reverse.ask("score", source=targets, target=sources)
-        others = list(map(_read_alignment, answers, targets, sources))
-        rows = [
-            {**row, "truncated": row["truncated"] or answer["truncated"]}
-            for row, answer in zip(rows, answers, strict=True)
+        others = list(map(read_alignment, answers, targets, sources))
+        replies = [
+            dataclasses.replace(reply, truncated=reply.truncated or answer.truncated)
+            for reply, answer in zip(replies, answers, strict=True)
         ]
-    _replies.warn_of_truncation(rows, (pair.line for pair in pairs))
-    for row, pair, other in zip(rows, pairs, others, strict=True):
-        links = _read_alignment(row, pair.source, pair.target).links(other)
-        yield {**pair._asdict(), "links": links, "score": float(row["score"])}
+    _printing.warn_of_truncation(replies, (pair.line for pair in pairs))
+    for reply, pair, other in zip(replies, pairs, others, strict=True):
+        links = read_alignment(reply, pair.source, pair.target).links(other)
+        yield {**pair._asdict(), "links": links, "score": reply.hypotheses[0].score}
 
 
 def _print_error_rate(pairs: list[Pair], arguments: argparse.Namespace) -> None:
@@ -104,6 +104,6 @@ def _print_error_rate(pairs: list[Pair], arguments: argparse.Namespace) -> None:
     links = [answer["links"] for answer in _align(pairs, arguments)]
     scores = score_links(links, sure, possible)
     if arguments.json:
-        print(_replies.json_line(dataclasses.asdict(scores)))
+        print(_printing.json_line(dataclasses.asdict(scores)))
     else:
         print(f"AER {scores.aer:.4f}  precision {scores.precision:.4f}  recall {scores.recall:.4f}")

@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 from types import ModuleType
 
-from keras_attention.cli import _models, _replies, export, train
+from keras_attention.cli import _models, export, train
 from keras_attention.cli._dates import date_pairs
 from keras_attention.errors import KerasAttentionError
 
@@ -87,9 +87,8 @@ def _run_command(command: ModuleType, words: list[str | Path]) -> None:
 
 
 def _draw(url: str, sentence: str, picture: Path) -> None:
-    from keras_attention.plotting import heat_map
+    from keras_attention.alignment._alignment import read_alignment
 
-    with _models.open_model(url) as model:
-        (row,) = model.ask("detailed", text=[sentence])
-    best = _replies.hypotheses(row)[0]
-    heat_map(best["alignment"], _replies.source_tokens(row), best["tokens"]).savefig(picture)
+    with _models.open_model(url, _models.Overrides()) as model:
+        (reply,) = model.ask("detailed", text=[sentence])
+    read_alignment(reply, sentence).plot(picture)

@@ -10,11 +10,11 @@ import argparse
 import dataclasses
 from typing import Any
 
-from keras_attention.cli import _models, _replies
+from keras_attention.cli import _models, _printing
 from keras_attention.cli._corpus_arguments import add_corpus, add_reading_options, open_corpus
+from keras_attention.corpora._corpus import Pair
+from keras_attention.corpora._skips import Skips
 from keras_attention.errors import InputError
-from keras_attention.text._corpus import Pair
-from keras_attention.text._skips import Skips
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,16 +44,16 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_attention import evaluation
 
     if (tokenize := arguments.tokenize) is not None:
-        evaluation._bleu(tokenize, "--tokenize")  # fail before the long translation
+        evaluation.bleu_metric(tokenize, "--tokenize")  # fail before the long translation
     corpus = open_corpus(arguments.test, arguments)
     if not (pairs := list(corpus)):
         raise InputError(f"{corpus} has no pairs.")
     _warn_of_blanks(str(corpus), pairs)
     sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
     with _models.open_model(arguments.model, _models.Overrides.of(arguments)) as model:
-        rows = model.ask("serving_default", text=sources)
-    _replies.warn_of_truncation(rows, (pair.line for pair in pairs))
-    texts = [_replies.text(row["translation"]) for row in rows], references
+        replies = model.ask("serving_default", text=sources)
+    _printing.warn_of_truncation(replies, (pair.line for pair in pairs))
+    texts = [reply.translation for reply in replies], references
 
     report = dataclasses.asdict(evaluation.score_translations(*texts, tokenize=tokenize))
     if width := arguments.by_length:
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
             for (shortest, longest), scores in groups.items()
         ]
     if arguments.json:
-        print(_replies.json_line(report))
+        print(_printing.json_line(report))
     else:
         _print_table(report)
 

@@ -9,7 +9,7 @@ examples:
 import argparse
 from pathlib import Path
 
-from keras_attention import _files
+from keras_attention._storage import files
 from keras_attention.cli import _models
 
 
@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    _files.local(arguments.run).stat()  # fail before the slow import
-    _files.local(arguments.base)
+    files.local(arguments.run).stat()  # fail before the slow import
+    files.local(arguments.base)
     n_best = arguments.n_best or arguments.beam or _models.DEFAULT_BEAM
     search = _models.beam_search(arguments.beam, n_best)
     translator = _models.load_translator(arguments.run, _models.Overrides.of(arguments))

@@ -12,7 +12,7 @@ import logging
 import warnings
 from pathlib import Path
 
-from keras_attention.cli import _models, _replies
+from keras_attention.cli import _models, _printing
 from keras_attention.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -31,25 +31,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from keras_attention.alignment import _picture_format, _read_alignment
+    from keras_attention.alignment._alignment import picture_format, read_alignment
     from keras_attention.plotting import MissingFontWarning
 
     source, target = arguments.sentence, arguments.target
-    _picture_format(arguments.out)  # fail before the model is loaded
+    picture_format(arguments.out)  # fail before the model is loaded
     if not source.strip():
         raise InputError("The sentence is blank, so there is nothing to plot.")
     with _models.open_model(arguments.model, _models.Overrides.of(arguments)) as model:
         if target is None:
-            (row,) = model.ask("detailed", text=[source])
+            (reply,) = model.ask("detailed", text=[source])
         else:
-            (row,) = model.ask("score", source=[source], target=[target])
-    if row["truncated"]:
-        _log.warning(f"the text {_replies.how_truncated(row)}")
-    alignment = _read_alignment(row, source, target)
+            (reply,) = model.ask("score", source=[source], target=[target])
+    _printing.warn_of_truncation([reply], ["the text"])
+    alignment = read_alignment(reply, source, target)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", MissingFontWarning)
         alignment.plot(arguments.out)
     for warning in caught:
         _log.warning(warning.message)
-    _replies.print_in_utf8()
+    _printing.print_in_utf8()
     print(alignment.target)

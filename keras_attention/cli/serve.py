@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_attention.cli._startup import load_tensorflow
+from keras_attention._backend.startup import load_tensorflow
 from keras_attention.errors import InputError
 from keras_attention.serving._server._config import Batching, Limits, ModelConfig, ServerConfig
 

@@ -8,18 +8,15 @@ examples:
 """
 
 import argparse
-import contextlib
 import dataclasses
-import time
 from pathlib import Path
 from typing import Any
 
 from keras_attention.cli import _config_file
-from keras_attention.cli._corpus_arguments import add_corpus, add_reading_options, open_corpus
-from keras_attention.cli._startup import load_tensorflow
+from keras_attention.cli._corpus_arguments import add_corpus, add_reading_options, reading_options
 from keras_attention.errors import InputError
+from keras_attention.training._api import run_training
 from keras_attention.training._settings import Settings, flag
-from keras_attention.training._texts import Texts
 
 _METAVARS = {int: "N", float: "X", str: "MODEL"}
 
@@ -45,17 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    began = time.monotonic()
     if arguments.config:
         _config_file.fill_in(arguments, arguments.config, add_arguments)
     if missing := [flag(name) for name in ("train", "out") if not getattr(arguments, name)]:
         raise InputError(f"`train` needs {' and '.join(missing)}.")
     values = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Settings)}
-    given = {name: value for name, value in values.items() if value is not None}
-    seed = Settings.of(given).seed
-    valid = open_corpus(arguments.valid, arguments) if arguments.valid else None
-    with contextlib.closing(Texts(open_corpus(arguments.train, arguments), valid, seed)) as texts:
-        load_tensorflow()
-        from keras_attention.training._train import train
-
-        train(texts, given, arguments.out, began)
+    model, options = values.pop("model"), values | reading_options(arguments)
+    run_training(arguments.train, arguments.out, arguments.valid or None, model, options)

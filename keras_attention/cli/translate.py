@@ -15,12 +15,13 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
-from keras_attention.cli import _models, _replies
+from keras_attention.cli import _models, _printing
 from keras_attention.cli._read_ahead import ReadAhead
+from keras_attention.corpora._corpus import read_lines
 from keras_attention.errors import InputError
-from keras_attention.text._batching import Row
-from keras_attention.text._corpus import read_lines
+from keras_attention.text._replies import Hypothesis, Reply
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
         lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
     signature = "detailed" if arguments.json or arguments.n_best > 1 else "serving_default"
     numbers, overrides = itertools.count(1), _models.Overrides.of(arguments)
-    _replies.print_in_utf8()
+    _printing.print_in_utf8()
     with (
         ReadAhead(lines, _MOST_LINES, _MOST_CHARACTERS[signature]) as chunks,
         _models.open_model(arguments.model, overrides, arguments.n_best) as model,
@@ -73,32 +74,42 @@ def run(arguments: argparse.Namespace) -> None:
             model.ask(signature, text=["."])  # the first call compiles, which takes seconds
             _log.info("Ready. Type a sentence on each line; Ctrl-D ends.")
         for chunk in chunks:
-            rows = model.ask(signature, text=chunk)
-            _replies.warn_of_truncation(rows, numbers)
-            for source, row in zip(chunk, rows, strict=True):
-                print(_format(source, row, arguments))
+            replies = model.ask(signature, text=chunk)
+            _printing.warn_of_truncation(replies, numbers)
+            for source, reply in zip(chunk, replies, strict=True):
+                print(_format(source, reply, arguments))
             sys.stdout.flush()
 
 
-def _format(source: str, row: Row, arguments: argparse.Namespace) -> str:
-    if "translation" in row:
-        return _replies.text(row["translation"])
-    if len(row["scores"]) < arguments.n_best:
+def _format(source: str, reply: Reply, arguments: argparse.Namespace) -> str:
+    if reply.n_best < arguments.n_best:
         raise InputError(
-            f"{arguments.model} was exported with --n-best {len(row['scores'])}, so it cannot "
+            f"{arguments.model} was exported with --n-best {reply.n_best}, so it cannot "
             f"give {arguments.n_best}."
         )
-    hypotheses = _replies.hypotheses(row)[: arguments.n_best]
+    hypotheses = reply.hypotheses[: arguments.n_best]
+    if not arguments.json and arguments.n_best == 1:
+        return reply.translation
     if not arguments.json:
-        return "\t".join(hypothesis["translation"].replace("\t", " ") for hypothesis in hypotheses)
-    best = hypotheses[0] if hypotheses else {"translation": "", "score": None}
+        return "\t".join((hypothesis.text or "").replace("\t", " ") for hypothesis in hypotheses)
     answer = {
         "source": source,
-        "translation": best["translation"],
-        "score": best["score"],
-        "truncated": bool(row["truncated"]),
-        "source_tokens": _replies.source_tokens(row),
-        **({"window_radius": int(row["window_radius"])} if "window_radius" in row else {}),
-        "hypotheses": hypotheses,
+        "translation": reply.translation,
+        "score": hypotheses[0].score if hypotheses else None,
+        "truncated": reply.truncated,
+        "source_tokens": reply.source_tokens,
+        **({} if reply.radius is None else {"window_radius": reply.radius}),
+        "hypotheses": list(map(_describe, hypotheses)),
     }
-    return _replies.json_line(answer)
+    return _printing.json_line(answer)
+
+
+def _describe(hypothesis: Hypothesis) -> dict[str, Any]:
+    entries = {
+        "translation": hypothesis.text,
+        "score": hypothesis.score,
+        "tokens": hypothesis.tokens,
+        "alignment": hypothesis.weights,
+        "window_centres": hypothesis.centres,
+    }
+    return {key: value for key, value in entries.items() if value is not None}

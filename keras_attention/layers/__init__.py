@@ -1,33 +1,44 @@
-"""Attention layers, encoders and decoders. They run on TensorFlow, JAX and PyTorch."""
+"""Attention layers, encoders and decoders. They run on TensorFlow, JAX and PyTorch.
 
-from keras_attention.layers._attention import Attention
-from keras_attention.layers._cells import BahdanauCell, ChoCell, LuongCell
-from keras_attention.layers._decoder import Decoder
-from keras_attention.layers._encoder import RecurrentEncoder
-from keras_attention.layers._forecaster import Forecaster
-from keras_attention.layers._pooling import AttentionPooling
-from keras_attention.layers._presets import (
+Each layer and cell with weights also takes Keras's `kernel_initializer`, `recurrent_initializer`,
+`bias_initializer`, `kernel_regularizer`, `recurrent_regularizer` and `bias_regularizer`. They reach
+the matrices of its parts too, unless a part has its own. A Keras cell keeps its own.
+"""
+
+from keras_attention.layers._attention.candidates import Memory
+from keras_attention.layers._attention.layer import Attended, Attention
+from keras_attention.layers._attention.pooling import AttentionPooling
+from keras_attention.layers._attention.presets import (
     AdditiveAttention,
     LocalMAttention,
     LocalPAttention,
     MultiplicativeAttention,
 )
-from keras_attention.layers._sensor import GlimpseSensor
-from keras_attention.layers._transformer_decoder import TransformerDecoder
-from keras_attention.layers._transformer_encoder import TransformerEncoder
-from keras_attention.layers._visual import (
+from keras_attention.layers._base_decoder import BaseDecoder, Step
+from keras_attention.layers._forecaster import Forecaster
+from keras_attention.layers._recurrent.cell import Cell, StepContext
+from keras_attention.layers._recurrent.cells import BahdanauCell, ChoCell, LuongCell
+from keras_attention.layers._recurrent.decoder import Decoder
+from keras_attention.layers._recurrent.encoder import RecurrentEncoder
+from keras_attention.layers._transformer.decoder import TransformerDecoder
+from keras_attention.layers._transformer.encoder import TransformerEncoder
+from keras_attention.layers._visual.networks import (
     BaselineNetwork,
     CoreNetwork,
     GlimpseNetwork,
     LocationNetwork,
 )
+from keras_attention.layers._visual.sensor import GlimpseSensor
 
 __all__ = [
     "AdditiveAttention",
+    "Attended",
     "Attention",
     "AttentionPooling",
     "BahdanauCell",
+    "BaseDecoder",
     "BaselineNetwork",
+    "Cell",
     "ChoCell",
     "CoreNetwork",
     "Decoder",
@@ -38,8 +49,11 @@ __all__ = [
     "LocalPAttention",
     "LocationNetwork",
     "LuongCell",
+    "Memory",
     "MultiplicativeAttention",
     "RecurrentEncoder",
+    "Step",
+    "StepContext",
     "TransformerDecoder",
     "TransformerEncoder",
 ]

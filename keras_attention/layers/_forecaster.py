@@ -1,27 +1,28 @@
 """A decoder that emits real numbers, and can read them back."""
 
+import inspect
 from typing import Any
 
 import keras
-from keras import ops
+from keras import ops, tree
 
-from keras_attention import _checks, _loops
-from keras_attention._tensors import (
-    Nest,
-    Shape,
-    Tensor,
-    adopt,
-    dense,
-    dropout_scale,
-    ensure_built,
-    serializable,
-    zero_padding,
+from keras_attention._core import checks
+from keras_attention._core.base_layers import (
+    weight_options,
 )
+from keras_attention._core.sublayers import adopt, dense, ensure_built, serializable
+from keras_attention._core.tensors import Nest, Shape, Tensor, zero_padding
 from keras_attention.errors import InputError
-from keras_attention.layers._attention import Attention
-from keras_attention.layers._cells import MaxoutCell
-from keras_attention.layers._decoder import Decoder
-from keras_attention.layers._report import Report
+from keras_attention.layers._attention.layer import Attention
+from keras_attention.layers._attention.report import Report
+from keras_attention.layers._base_decoder import (
+    BaseDecoder,
+    Run,
+    Step,
+    arguments_of,
+    check_decoder,
+    memory_masks,
+)
 from keras_attention.layers._sequence_layer import SequenceLayer
 
 
@@ -40,7 +41,7 @@ class Forecaster(SequenceLayer):
         free = forecaster(last, memory, horizon=24)   # (batch, width), and (batch, 24, width) out
 
     Args:
-        decoder: A `Decoder`, with any cell.
+        decoder: A `Decoder` with any cell, a `TransformerDecoder`, or a `BaseDecoder` of your own.
 
     Call arguments:
         inputs: With `horizon`, the last known value, `(batch, width)`. Without, the value before
@@ -58,11 +59,8 @@ class Forecaster(SequenceLayer):
     _MASKS = (("inputs", "inputs_mask"), ("memory", "memory_mask"))
     _PARTS = ("decoder",)
 
-    def __init__(self, decoder: Decoder, **kwargs: Any) -> None:
-        if not isinstance(decoder, Decoder):
-            raise InputError(
-                f"`decoder` must be a `layers.Decoder`, which wraps a cell. Received: {decoder!r}"
-            )
+    def __init__(self, decoder: BaseDecoder, **kwargs: Any) -> None:
+        check_decoder(decoder)
         super().__init__(**{"dtype": decoder.dtype_policy, **kwargs})
         self.supports_masking = True
         self.decoder = adopt(self, decoder)
@@ -75,9 +73,12 @@ class Forecaster(SequenceLayer):
     def build(
         self, inputs_shape: Shape, memory_shape: Shape, initial_state_shape: Nest = None
     ) -> None:
-        width = _checks.width_of("inputs", inputs_shape, "batch, target, width", "batch, width")
-        ensure_built(self.decoder, (None, None, width), memory_shape, initial_state_shape)
-        self.output_dense = dense(self, "output", self.decoder.cell.units, width, use_bias=True)
+        width = checks.width_of("inputs", inputs_shape, "batch, target, width", "batch, width")
+        takes_state = "initial_state_shape" in inspect.signature(self.decoder.build).parameters
+        shapes = [(None, None, width), memory_shape, *[initial_state_shape] * takes_state]
+        with weight_options(self):
+            ensure_built(self.decoder, *shapes)
+            self.output_dense = dense(self, "output", self.decoder.units, width, use_bias=True)
 
     def call(
         self,
@@ -92,19 +93,18 @@ class Forecaster(SequenceLayer):
         training: bool = False,
     ) -> Any:
         _check_horizon(inputs, horizon)
-        self.decoder._check_arguments(inputs, memory, initial_state, inputs_mask, memory_mask)
-        report = Report(self.attention, return_attention_scores, return_attention_details, training)
+        self._check_sequences(inputs, memory, inputs_mask, memory_mask)
         if horizon is not None:
+            flags = (return_attention_scores, return_attention_details, training)
+            report = Report(self.decoder.attentions, *flags, several=tree.is_nested(memory))
             first = inputs if inputs_mask is None else _real(inputs, inputs_mask)
-            prepared = self.decoder._prepare(memory, memory_mask)
-            state = self.decoder._start(memory, memory_mask, prepared, initial_state=initial_state)
-            run = self._run_free(first, state, prepared, int(horizon), report, training)
-            return report.results(*run)
+            source = (memory, memory_masks(memory, memory_mask))
+            return self._run_free(first, source, initial_state, int(horizon), report, training)
 
         decoded = self.decoder(
             inputs,
             memory,
-            initial_state=initial_state,
+            **({} if initial_state is None else {"initial_state": initial_state}),
             inputs_mask=inputs_mask,
             memory_mask=memory_mask,
             return_attention_scores=return_attention_scores,
@@ -119,60 +119,44 @@ class Forecaster(SequenceLayer):
     def _run_free(
         self,
         first: Tensor,
-        state: Nest,
-        prepared: Nest,
+        source: tuple[Nest, Nest],
+        initial_state: Nest,
         horizon: int,
         report: Report,
         training: bool,
-    ) -> Nest:
-        cell, batch = self.decoder.cell, ops.shape(first)[0]
-        lengths = ops.full((batch,), horizon, "int32")
-        noise = cell._draw_noise(prepared, lengths, horizon) if training else {}
-        scales = self._draw_dropout(batch, horizon) if training and cell.dropout else {}
+    ) -> Any:
+        decoder, batch = self.decoder, ops.shape(first)[0]
+        prepared, lengths = decoder.prepare(*source), ops.full((batch,), horizon, "int32")
 
-        def step(index: Tensor, carried: Nest, slices: Nest) -> Nest:
-            (previous, state), (_, noise, scales) = carried, slices
-            previous = ops.cast(previous, cell.compute_dtype)
-            kept = previous * scales["inputs"] if "inputs" in scales else previous
-            projected = cell.project_inputs(kept, training=False)
-            features, state, trace = cell.step(projected, state, prepared, index, noise)
-            output = cell.readout(features, previous, training=False)
-            value = self.output_dense(output * scales["output"] if "output" in scales else output)
-            return (value, state), (value, report.select(trace))
+        def advance(_: Tensor, carried: Nest, index: Tensor, noise: Nest) -> Step:
+            previous = ops.cast(carried[0], decoder.compute_dtype)
+            outputs, state, traces = decoder.advance(previous, carried[1], prepared, index, noise)
+            value = self.output_dense(outputs)
+            return Step(value, (value, state), traces)
 
-        sequences = (ops.zeros((batch, horizon)), noise, scales)  # the first sets the length
-        dtypes = (self.compute_dtype, report.dtypes)
-        return _loops.scan(step, (first, state), sequences, dtypes, training)
-
-    def _draw_dropout(self, batch: Any, horizon: int) -> dict[str, Tensor]:
-        """The masks that `project_inputs` and `readout` would draw: a loop may draw none."""
-        cell = self.decoder.cell
-        widths = {"inputs": self.output_dense.units}
-        if isinstance(cell, MaxoutCell):
-            widths["output"] = cell.units
-        settings = (cell.dropout, cell.seed_generator, cell.compute_dtype)
-        return {name: dropout_scale((batch, horizon, n), *settings) for name, n in widths.items()}
+        run = Run(
+            ops.zeros((batch, horizon)),  # which only sets the length
+            (first, decoder.start(*source, initial_state, horizon)),
+            prepared,
+            decoder.draw_noise(prepared, lengths, horizon) if training else None,
+            None,
+            report,
+        )
+        values, _, traces = run.scan(advance, self.compute_dtype)
+        return report.results(values, traces)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         return previous_mask if len(inputs.shape) == 3 else None
 
-    def compute_output_spec(
-        self,
-        inputs: Tensor,
-        memory: Tensor,
-        horizon: int | None = None,
-        initial_state: Nest = None,
-        inputs_mask: Tensor | None = None,
-        memory_mask: Tensor | None = None,
-        return_attention_scores: bool = False,
-        return_attention_details: bool = False,
-        training: bool = False,
-    ) -> Any:
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        given = arguments_of(self, args, kwargs)
+        inputs, memory, horizon = given["inputs"], given["memory"], given["horizon"]
         _check_horizon(inputs, horizon)
-        self.decoder._check_arguments(inputs, memory, initial_state, inputs_mask, memory_mask)
-        report = Report(self.attention, return_attention_scores, return_attention_details)
+        self._check_sequences(inputs, memory, given["inputs_mask"], given["memory_mask"])
+        flags = (given["return_attention_scores"], given["return_attention_details"])
+        report = Report(self.decoder.attentions, *flags, several=tree.is_nested(memory))
         shape = inputs.shape if horizon is None else (inputs.shape[0], horizon, inputs.shape[1])
-        return report.specs(shape, self.compute_dtype, memory.shape[1])
+        return report.specs(shape, self.compute_dtype, memory)
 
     def get_config(self) -> dict[str, Any]:
         decoder = keras.saving.serialize_keras_object(self.decoder)
@@ -184,7 +168,7 @@ def _real(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def _check_horizon(inputs: Tensor, horizon: Any) -> None:
-    _checks.optional_whole_number("horizon", horizon)
+    checks.optional_whole_number("horizon", horizon)
     if len(inputs.shape) != (3 if horizon is None else 2):
         raise InputError(
             "`inputs` must be the last known value, (batch, width), with a `horizon`; or the true "

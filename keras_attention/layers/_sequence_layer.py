@@ -6,17 +6,22 @@ import warnings
 from typing import Any, ClassVar, Self
 
 import keras
+from keras import tree
 
-from keras_attention import _formats
 from keras_attention._backend import runtime
-from keras_attention._graphs import is_graph, is_symbolic, layer_paths, origin
-from keras_attention._mask_recovery import find_trail
-from keras_attention._resizing import RECURRENT
-from keras_attention._tensors import Tensor, from_parts
-from keras_attention.errors import PaddingWarning
+from keras_attention._core import checks
+from keras_attention._core.base_layers import (
+    BaseLayer,
+)
+from keras_attention._core.graphs import is_graph, is_symbolic, layer_paths, origin
+from keras_attention._core.mask_recovery import find_trail
+from keras_attention._core.resizing import RECURRENT
+from keras_attention._core.tensors import Nest, Tensor
+from keras_attention._storage import formats
+from keras_attention.errors import InputError, PaddingWarning
 
 
-class SequenceLayer(keras.Layer):
+class SequenceLayer(BaseLayer):
     """A layer that, in a functional or `Sequential` model, finds a mask that was dropped upstream.
 
     Args:
@@ -26,12 +31,10 @@ class SequenceLayer(keras.Layer):
 
     _MASKS: ClassVar[tuple[tuple[str, str], ...]] = (("inputs", "mask"),)
     """The arguments of `call` that are sequences, the memory last, each with that of its mask."""
-    _PARTS: ClassVar[tuple[str, ...]] = ()
-    """The entries of the config that are layers."""
 
-    def __init__(self, format_version: int = _formats.VERSION, **kwargs: Any) -> None:
+    def __init__(self, format_version: int = formats.VERSION, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        _formats.require_readable(f"The layer {self.name!r}", format_version)
+        formats.require_readable(f"The layer {self.name!r}", format_version)
         self._format_version = format_version
         self._jit_choice: bool | None = None
         self._has_run = False
@@ -46,11 +49,11 @@ class SequenceLayer(keras.Layer):
     def supports_jit(self, value: bool) -> None:
         self._jit_choice = value
         for layer in layer_paths(self):
-            if isinstance(layer, SequenceLayer):
-                layer._jit_choice = value
+            if layer is not self and isinstance(layer, SequenceLayer):
+                layer.supports_jit = value
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        symbolic = any(map(is_symbolic, (*args, *kwargs.values())))
+        symbolic = any(map(is_symbolic, tree.flatten((args, kwargs))))
         if symbolic or not self._has_run:
             names = list(inspect.signature(type(self).call).parameters)[1:]
             given = dict(zip(names, args, strict=False)) | kwargs
@@ -66,10 +69,16 @@ class SequenceLayer(keras.Layer):
                 self._warn_in_subclassed_model(unmasked)
         return super().__call__(*args, **kwargs)
 
-    def _recover_masks(self, unmasked: dict[str, Any]) -> dict[str, Tensor]:
-        sequences = {id(x): x for x in unmasked.values() if is_symbolic(x)}
-        masks = {key: self._recover_mask(x) for key, x in sequences.items()}
-        return {name: masks[id(x)] for name, x in unmasked.items() if masks.get(id(x)) is not None}
+    def _recover_masks(self, unmasked: dict[str, Nest]) -> dict[str, Nest]:
+        sequences = {id(x): x for x in tree.flatten(unmasked) if is_symbolic(x)}
+        found = {
+            key: x for key in sequences if (x := self._recover_mask(sequences[key])) is not None
+        }
+        return {
+            name: tree.map_structure(lambda x: found.get(id(x), origin(x)[1]), nest)
+            for name, nest in unmasked.items()
+            if found.keys() & set(map(id, tree.flatten(nest)))
+        }
 
     def _recover_mask(self, sequence: Tensor) -> Tensor | None:
         trail = find_trail(sequence)
@@ -96,7 +105,7 @@ class SequenceLayer(keras.Layer):
     def _warn_in_subclassed_model(self, unmasked: dict[str, Any]) -> None:
         """There is no graph to follow, so this looks at the layers that are running."""
         name = self._MASKS[-1][1]
-        if name not in unmasked or origin(unmasked[name])[1] is not None:
+        if name not in unmasked or origin(tree.flatten(unmasked[name])[0])[1] is not None:
             return
         running = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
         owners = [x for x in running if isinstance(x, keras.Layer)]
@@ -115,12 +124,26 @@ class SequenceLayer(keras.Layer):
                 "`keras.ops.not_equal(ids, 0)`."
             )
 
+    def _check_sequences(self, first: Tensor, memory: Nest, first_mask: Nest, mask: Nest) -> None:
+        """For a layer that reads a memory, or a list of them."""
+        (name, mask_name), memories = self._MASKS[0], tree.flatten(memory)
+        masks = [None] * len(memories) if mask is None else tree.flatten(mask)
+        if len(masks) != len(memories):
+            raise InputError(
+                f"`memory_mask` must have a mask, or None, for each of the {len(memories)} "
+                f"memories. Received: {len(masks)}"
+            )
+        for read, flags in zip(memories, masks, strict=True):
+            checks.same_batch(**{name: first, "memory": read})
+            checks.mask_fits("memory_mask", flags, read)
+        checks.mask_fits(mask_name, first_mask, first)
+
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "format_version": self._format_version}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return from_parts(cls, {"format_version": 1, **config}, *cls._PARTS)
+        return super().from_config({"format_version": 1, **config})
 
 
 _PACKAGE = f"{__name__.partition('.')[0]}."

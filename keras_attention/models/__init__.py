@@ -1,8 +1,17 @@
 """Ready-made functional models. They run on TensorFlow, JAX and PyTorch."""
 
+from keras_attention.models._generator import Generator
 from keras_attention.models._recurrent import bahdanau, cho, luong
 from keras_attention.models._seq2seq import Seq2Seq
 from keras_attention.models._transformer import transformer
 from keras_attention.models._visual import recurrent_visual_attention
 
-__all__ = ["Seq2Seq", "bahdanau", "cho", "luong", "recurrent_visual_attention", "transformer"]
+__all__ = [
+    "Generator",
+    "Seq2Seq",
+    "bahdanau",
+    "cho",
+    "luong",
+    "recurrent_visual_attention",
+    "transformer",
+]

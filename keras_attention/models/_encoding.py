@@ -2,50 +2,53 @@
 
 import inspect
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops, tree
 
-from keras_attention._graphs import Call, is_graph, layer_paths, origin, replay
-from keras_attention._mask_recovery import RecoveredMask, WithMask, find_trail, mixes_steps
-from keras_attention._resizing import RECURRENT, Resizing, resizing_of
-from keras_attention._tensors import Nest, Packing, Tensor, at_least, count_real
+from keras_attention._core.graphs import Call, is_graph, layer_paths, origin, replay
+from keras_attention._core.mask_recovery import RecoveredMask, WithMask, find_trail, mixes_steps
+from keras_attention._core.resizing import RECURRENT, Resizing, resizing_of
+from keras_attention._core.sublayers import deserialize_parts, serializable
+from keras_attention._core.tensors import Nest, Packing, Tensor, at_least, count_real
 from keras_attention.errors import PaddingWarning
 from keras_attention.layers._sequence_layer import SequenceLayer
 
 
 def run_masked(
-    layer: keras.Layer, inputs: Tensor, mask: Tensor | None
-) -> tuple[Nest, Tensor | None]:
-    """`layer` on a symbolic sequence, and the mask of its first output.
+    layer: keras.Layer, inputs: list[Tensor], mask: Tensor | None
+) -> tuple[list[Tensor], list[Tensor | None]]:
+    """`layer` on symbolic inputs, the first with `mask`: its flat outputs, and the mask of each.
 
     Each layer of a functional or `Sequential` model gets its mask. One that takes none gets zeros
     in the place of the padding, as it would at the end of a row that came alone.
     """
     if isinstance(layer, SequenceLayer):
-        return layer(inputs, **_mask_argument(layer, mask)), mask
-    plain = keras.Input(inputs.shape[1:], dtype=inputs.dtype)
-    if mask is None:
-        arguments, given, masked = plain, inputs, plain
-    else:
-        flags = keras.Input(mask.shape[1:], dtype="bool")
-        arguments, given, masked = [plain, flags], [inputs, mask], WithMask()(plain, mask=flags)
-    if isinstance(layer, keras.Sequential) and not layer.built:
-        with warnings.catch_warnings():  # of masks that are dropped in its own graph only
-            warnings.filterwarnings("ignore", ".*(mask|padding)")
-            layer.build(plain.shape)
-    if _can_be_replayed(layer):
-        flat = replay(layer, [masked], _run_call)
-        outputs = flat[0] if len(flat) == 1 else flat
-    else:
-        outputs = _run_call(Call(layer, (masked,), {}, [], 0))
-    first = tree.flatten(outputs)[0]
-    found = _mask_of(first)
-    model = keras.Model(arguments, [outputs] + [found] * (found is not None), name=layer.name)
+        outputs = tree.flatten(layer(*inputs, **_mask_argument(layer, mask)))
+        return outputs, [mask, *[None] * (len(outputs) - 1)]
+    given = inputs if mask is None else [*inputs, mask]
+    arguments = [keras.Input(x.shape[1:], dtype=x.dtype) for x in given]
+    inner = arguments[: len(inputs)]
+    if mask is not None:
+        inner[0] = WithMask()(inner[0], mask=arguments[-1])
+    with warnings.catch_warnings():  # each of the masks that Keras says it drops is put back
+        warnings.filterwarnings("ignore", ".*does not support masking")
+        if isinstance(layer, keras.Sequential) and not layer.built:
+            with warnings.catch_warnings(action="ignore", category=PaddingWarning):
+                layer.build(inner[0].shape)  # its own graph is never run
+        if _can_be_replayed(layer, inner):
+            outputs = replay(layer, inner, _run_call)
+        else:
+            argument = tree.pack_sequence_as(layer.input, inner) if inner[1:] else inner[0]
+            outputs = tree.flatten(_run_call(Call(layer, (argument,), {}, [], 0)))
+        masks = list(map(_mask_of, outputs))
+    found = [x for x in masks if x is not None]
+    model = keras.Model(arguments, [*outputs, *found], name=layer.name)
     model.supports_masking, model.wrapped = True, layer
-    outputs, *masks = _as_list(model(given), found is None and not tree.is_nested(outputs))
-    return outputs, masks[0] if masks else None
+    results = iter(tree.flatten(model(given)))
+    return [next(results) for _ in outputs], [None if x is None else next(results) for x in masks]
 
 
 def unwrapped(layer: keras.Layer) -> keras.Layer:
@@ -53,18 +56,17 @@ def unwrapped(layer: keras.Layer) -> keras.Layer:
     return getattr(layer, "wrapped", layer) if is_graph(layer) else layer
 
 
-def _as_list(results: Nest, is_single: bool) -> list[Nest]:
-    """Keras unwraps a list of one output."""
-    return [tree.flatten(results)[0]] if is_single else list(results)
-
-
-def _can_be_replayed(layer: keras.Layer) -> bool:
-    return is_graph(layer) and len(layer.inputs) == 1 and layer.inputs[0].shape[1] is None
+def _can_be_replayed(layer: keras.Layer, inputs: list[Tensor]) -> bool:
+    """A graph of a fixed length runs on that length only."""
+    if not is_graph(layer) or len(layer.inputs) != len(inputs):
+        return False
+    pairs = zip(layer.inputs, inputs, strict=True)
+    return all(own.shape[1] in (None, given.shape[1]) for own, given in pairs)
 
 
 def _mask_argument(layer: keras.Layer, mask: Tensor | None) -> dict[str, Tensor]:
-    takes_mask = "mask" in inspect.signature(layer.call).parameters
-    return {"mask": mask} if takes_mask and mask is not None else {}
+    names = [x for x in ("mask", "padding_mask") if x in inspect.signature(layer.call).parameters]
+    return {} if mask is None else dict.fromkeys(names[:1], mask)
 
 
 def _mask_of(sequence: Tensor) -> Tensor | None:
@@ -82,20 +84,19 @@ def _run_call(call: Call) -> Nest:
     layer = call.operation
     if not isinstance(layer, keras.Layer):
         return layer(*call.args, **call.kwargs)
-    if isinstance(layer, (*RECURRENT, keras.layers.TimeDistributed)):
-        for part in layer_paths(layer):
-            if part is layer or isinstance(part, RECURRENT):
-                part.supports_masking = True  # or Keras warns, at every call, that the mask is lost
     _, args, kwargs, *_ = call = call.with_tensors(_masked)
     inputs, *others = call.tensors
     mask = origin(inputs)[1]
+    if isinstance(layer, (*RECURRENT, keras.layers.TimeDistributed)):
+        return _run_recurrent(call)
     if others or layer.supports_masking or not args or args[0] is not inputs:
         return layer(*args, **kwargs)
-    if _can_be_replayed(layer) or (isinstance(layer, keras.Sequential) and not layer.built):
-        outputs, mask = run_masked(layer, inputs, mask)
-        return (
-            outputs if mask is None or tree.is_nested(outputs) else WithMask()(outputs, mask=mask)
-        )
+    if _can_be_replayed(layer, [inputs]) or (
+        isinstance(layer, keras.Sequential) and not layer.built
+    ):
+        pairs = zip(*run_masked(layer, [inputs], mask), strict=True)
+        outputs = [x if own is None else WithMask()(x, mask=own) for x, own in pairs]
+        return outputs if outputs[1:] else outputs[0]
     if mask is None or len(mask.shape) != 2:
         return layer(*args, **kwargs)
     plain = keras.Input(inputs.shape[1:], dtype=inputs.dtype)
@@ -103,21 +104,35 @@ def _run_call(call: Call) -> Nest:
     made = None if tree.is_nested(trial) else origin(trial)[0]
     resizing = made and resizing_of(made, plain)
     if resizing is None or resizing.flipped:
-        return layer(*args, **kwargs)
-    outputs, mask = Shielded(layer, resizing, kwargs)(inputs, mask=mask)
+        return layer(*args, **kwargs | _mask_argument(layer, mask))
+    shielded = Shielded(layer, resizing, kwargs, name=layer.name)
+    outputs, mask = shielded(inputs, mask=mask)
     return WithMask()(outputs, mask=mask)
 
 
+def _run_recurrent(call: Call) -> Nest:
+    """Its mask is an edge of the graph, both in and out, and so a clone of the model keeps it."""
+    outputs = tree.map_structure(_masked, call.run())
+    for part in layer_paths(call.operation):
+        if part is call.operation or isinstance(part, RECURRENT):
+            part.supports_masking = True  # or Keras warns, at every call, that the mask is lost
+    return outputs
+
+
+@serializable
 class Shielded(keras.Layer):
     """Gives a layer each row's real steps first, and then zeros. Returns its outputs and mask."""
 
-    def __init__(self, layer: keras.Layer, resizing: Resizing, options: dict[str, Any]) -> None:
-        super().__init__(autocast=False, name=layer.name)
-        self.layer, self._resizing, self._options = layer, tuple(resizing), options
+    def __init__(
+        self, layer: keras.Layer, resizing: Sequence[Any], options: dict[str, Any], **kwargs: Any
+    ) -> None:
+        super().__init__(**{**kwargs, "autocast": False})
+        self.layer, self._resizing, self._options = layer, tuple(resizing), dict(options)
+        self.built = True
         inside = list(layer_paths(layer))[1:]
         self._with_mask = WithMask() if inside else None
         readers = [x.name for x in inside if mixes_steps(x)]
-        if readers[1:] and "mask" not in inspect.signature(layer.call).parameters:
+        if readers[1:] and not _mask_argument(layer, True):
             warnings.warn(
                 f"The encoder's layer {layer.name!r} takes no `mask`, so the padding is hidden "
                 f"from its inputs only, and {readers[-1]!r} inside it can read it. Give its `call` "
@@ -153,16 +168,28 @@ class Shielded(keras.Layer):
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
         return None
 
+    def get_config(self) -> dict[str, Any]:
+        own = {"resizing": list(self._resizing), "options": dict(self._options)}
+        return {
+            **super().get_config(),
+            **own,
+            "layer": keras.saving.serialize_keras_object(self.layer),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Shielded":
+        return cls(**deserialize_parts(config, "layer"))
+
 
 def run_as_in_format_1(
     embedding: keras.Layer | None, encoder: keras.Layer, source: Tensor, inputs: Tensor
-) -> tuple[Nest, Tensor]:
+) -> tuple[list[Tensor], list[Any]]:
     """How stored models of format 1 were trained: only the encoder as a whole gets a mask."""
     if len(source.shape) == 2:
         mask = ops.not_equal(source, 0)
-        return encoder(inputs, **_mask_argument(encoder, mask)), mask
+        return [encoder(inputs, **_mask_argument(encoder, mask))], [mask]
     memory, marked = encoder(inputs), inputs
     for part, read in ((embedding, source), (encoder, inputs)):
         if isinstance(part, keras.Sequential) and isinstance(part.layers[0], keras.layers.Masking):
             marked = part.layers[0](read)
-    return memory, RecoveredMask()(marked, memory)
+    return [memory], [RecoveredMask()(marked, memory)]

@@ -15,10 +15,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_attention._graphs import layer_paths
-from keras_attention._tensors import Nest, Tensor
+from keras_attention._core.graphs import layer_paths
+from keras_attention._core.tensors import Nest, Tensor
 from keras_attention.errors import InputError
-from keras_attention.layers._cells import Cell
+from keras_attention.layers import BaseDecoder, Forecaster
 from keras_attention.layers._sequence_layer import SequenceLayer
 
 _FLAG, _DETAILS_FLAG = "return_attention_scores", "return_attention_details"
@@ -46,9 +46,9 @@ def attention_weights(model: keras.Model, inputs: Nest) -> dict[str, np.ndarray]
     Returns:
         Float32 arrays by layer name, each shaped as under `return_attention_scores=True`.
         `TimeDistributed` adds its time axis after the batch. Layers that share a name go by their
-        paths, such as `"encoder/attention"`. The further calls of a layer are `"name:1"`,
-        `"name:2"` and so on, in the order in which Keras runs them; for parallel branches that need
-        not be the order in which they were written.
+        paths, such as `"encoder/attention"`. The further memories and calls of a layer are
+        `"name:1"`, `"name:2"` and so on, in the order in which Keras runs them; for parallel
+        branches that need not be the order in which they were written.
     """
     return {name: found["weights"] for name, found in attention_details(model, inputs).items()}
 
@@ -97,18 +97,21 @@ class _Recorder:
         asked = {flag: bound.arguments[flag] for flag in (_FLAG, *[_DETAILS_FLAG] * ours)}
         bound.arguments.update(dict.fromkeys(asked, True))
         results, _ = self._apart(call, bound)  # the attention inside it is its own business
-        if not (isinstance(results, tuple | list) and results[1:] and ops.is_tensor(results[1])):
+        extra = results[1] if isinstance(results, tuple | list) and results[1:] else None
+        if not (ops.is_tensor(extra) or (ours and isinstance(extra, list))):
             raise InputError(
                 f"With `{_FLAG}=True`, the layer {layer.name!r} must return its output and then "
                 "one tensor of weights."
             )
         output, weights, *rest = results
-        details = {"weights": weights, **(rest[-1] if ours else {})}
-        self.calls.setdefault(layer, []).append({k: _to_array(x) for k, x in details.items()})
+        found = (weights, rest[0] if ours else {})
+        for own, details in zip(*found, strict=True) if isinstance(weights, list) else [found]:
+            arrays = {name: _to_array(x) for name, x in {"weights": own, **details}.items()}
+            self.calls.setdefault(layer, []).append(arrays)
         if all(asked.values()):
             return results
         if ours and not asked[_DETAILS_FLAG]:
-            del rest[-1]
+            del rest[0]
         extras = [weights, *rest] if asked[_FLAG] else rest
         return (output, *extras) if extras else output
 
@@ -153,8 +156,8 @@ def _wrapping(layer: keras.Layer, stand_in: Callable[..., Any]) -> Iterator[None
 
 
 def _attends(layer: keras.Layer) -> bool:
-    cell = getattr(getattr(layer, "decoder", layer), "cell", None)
-    if isinstance(cell, Cell) and cell.attention is None:
+    decoder = layer.decoder if isinstance(layer, Forecaster) else layer
+    if isinstance(decoder, BaseDecoder) and not decoder.attentions:
         return False
     return _FLAG in inspect.signature(layer.call).parameters
 

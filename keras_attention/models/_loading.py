@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from keras_attention import _files, _formats
+from keras_attention._storage import files, formats
 from keras_attention.errors import InputError
 
 _OUR_CLASSES = "keras_attention>"
@@ -25,7 +25,7 @@ def load_model(filepath: str | os.PathLike[str], **options: Any) -> keras.Model:
         **options: Those of `keras.saving.load_model`, such as `compile`.
     """
     path = Path(filepath)
-    if path.suffix == ".keras" and not path.is_dir() and not _files.is_url(path):
+    if path.suffix == ".keras" and not path.is_dir() and not files.is_url(path):
         _check_file(path)
     return keras.saving.load_model(filepath, **options)
 
@@ -36,7 +36,7 @@ def _check_file(path: Path) -> None:
     def check_object(item: dict[str, Any]) -> dict[str, Any]:
         name = item.get("registered_name")
         if isinstance(name, str) and name.startswith(_OUR_CLASSES):
-            _formats.require_readable(path, item["config"].get("format_version", 1))
+            formats.require_readable(path, item["config"].get("format_version", 1))
             if keras.saving.get_registered_object(name) is None:
                 raise InputError(
                     f"{path} holds a {name.removeprefix(_OUR_CLASSES)}, which needs a later "

@@ -4,7 +4,8 @@ from typing import Any
 
 import keras
 
-from keras_attention import _checks, _ids, scores, windows
+from keras_attention import scores, windows
+from keras_attention._core import checks, names, reserved
 from keras_attention.errors import InputError
 from keras_attention.layers import Attention
 
@@ -15,8 +16,8 @@ def embeddings(
     """The embedding arguments of `Seq2Seq`."""
     sizes = {"source": source_vocab_size, "target": target_vocab_size}
     for side, size in sizes.items():
-        _checks.whole_number(f"{side}_vocab_size", size, _ids.RESERVED)
-    _checks.whole_number("embedding_dim", width)
+        checks.whole_number(f"{side}_vocab_size", size, reserved.COUNT)
+    checks.whole_number("embedding_dim", width)
     if share and source_vocab_size != target_vocab_size:
         raise InputError(f"`share_embeddings` needs equal vocabulary sizes. Received: {sizes}")
 
@@ -34,11 +35,11 @@ def resolve_window(window: str | windows.Window, radius: int | None) -> str | wi
     """`window`, with `radius` applied to a local one that was given by name."""
     if radius is None:
         return window
-    if window not in ("local_m", "local_p"):
+    if window not in names.LOCAL_WINDOWS:
         raise InputError(
             f'`radius` goes with window="local_m" or "local_p". Received: window={window!r}'
         )
-    return windows._BY_NAME[window](radius=radius, name="window")
+    return getattr(windows, names.WINDOWS[window])(radius=radius, name="window")
 
 
 def attention(

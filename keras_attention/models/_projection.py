@@ -6,29 +6,44 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attention._tensors import Shape, Tensor, dense, deserialize_parts, serializable
+from keras_attention._core.sublayers import dense, deserialize_parts, serializable
+from keras_attention._core.tensors import Shape, Tensor
 from keras_attention.errors import InputError
 
 
 @serializable
 class VocabularyProjection(keras.Layer):
-    """`W_s output + b` in float32. `W_s` is the embedding's table, if one is given.
+    """`W_s output + b` in float32, or a user's `layer`. `W_s` is the embedding's table, if tied.
 
     The `mask` that it is called with becomes the mask of the loss and the metrics.
+
+    Args:
+        embedding: Ties it to this layer.
+        tied: Its calls bring the table, as an edge of the graph. `clone_model` copies each layer
+            alone, and its copy then reads that table in the place of `embedding`.
     """
 
     def __init__(
-        self, vocab_size: int, embedding: keras.layers.Embedding | None = None, **kwargs: Any
+        self,
+        vocab_size: int,
+        embedding: keras.layers.Embedding | None = None,
+        tied: bool = False,
+        layer: keras.Layer | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.supports_masking = True
-        self.vocab_size = vocab_size
-        self.embedding = embedding
+        self.vocab_size, self.tied = vocab_size, tied
+        self.embedding: Any = embedding
+        self.layer: Any = layer
 
     def build(self, input_shape: Shape) -> None:
-        if self.embedding is None:
+        if self.layer is not None:
+            self._try_layer(input_shape[-1])
+            return
+        if self.embedding is None and not self.tied:
             self.output_dense = dense(self, "output", input_shape[-1], self.vocab_size)
-        elif self.embedding.output_dim != input_shape[-1]:
+        elif self.embedding is not None and self.embedding.output_dim != input_shape[-1]:
             raise InputError(
                 "Tied embeddings must be as wide as the decoder's output, "
                 f"{input_shape[-1]}. Received: {self.embedding.output_dim}"
@@ -36,6 +51,23 @@ class VocabularyProjection(keras.Layer):
         self.bias = self.add_weight(
             name="bias", shape=(self.vocab_size,), initializer="zeros", autocast=False
         )
+
+    def _try_layer(self, width: int) -> None:
+        logits = self._own_logits(ops.ones((1, width), self.compute_dtype))
+        if tuple(logits.shape) != (1, self.vocab_size):
+            raise InputError(
+                f"`output_layer` must give a logit for each of the {self.vocab_size} target ids. "
+                f"Received: the shape {tuple(logits.shape)} for one step"
+            )
+        last = self.layer.layers[-1] if isinstance(self.layer, keras.Model) else self.layer
+        is_softmax = getattr(last, "activation", None) is keras.activations.softmax
+        if is_softmax or isinstance(last, keras.layers.Softmax):
+            raise InputError("`output_layer` must give logits. Leave its softmax out.")
+
+    def _own_logits(self, outputs: Tensor) -> Tensor:
+        """The layer sees one row for each step, in training as in a search."""
+        logits = ops.cast(self.layer(ops.reshape(outputs, (-1, outputs.shape[-1]))), "float32")
+        return ops.reshape(logits, (*ops.shape(outputs)[:-1], logits.shape[-1]))
 
     def table(self) -> Tensor:
         """`W_s`: `(vocabulary, width)`."""
@@ -48,29 +80,61 @@ class VocabularyProjection(keras.Layer):
             return self.embedding(ops.arange(self.vocab_size))
         return ops.convert_to_tensor(self.embedding.embeddings)
 
-    def projector(self) -> Callable[[Tensor], Tensor]:
+    def projector(self, table: Tensor | None = None) -> Callable[[Tensor], Tensor]:
         """`call`, with the work that all steps of a search share already done."""
-        project = self.output_dense if self.embedding is None else self._tied_product()
+        if self.layer is not None:
+            return self._own_logits
+        if self.embedding is not None:
+            table = self.table()
+        project = self.output_dense if table is None else self._product_with(table)
         # TensorFlow would fuse a vector into the product, with a kernel that copies the whole
         # matrix at every step.
         bias = ops.expand_dims(ops.cast(self.bias, "float32"), 0)
         return lambda outputs: ops.cast(project(outputs), "float32") + bias
 
-    def _tied_product(self) -> Callable[[Tensor], Tensor]:
+    def _product_with(self, table: Tensor) -> Callable[[Tensor], Tensor]:
         # An einsum here made TensorFlow's whole search several times slower.
-        matrix = ops.transpose(ops.cast(self.table(), self.compute_dtype))
+        matrix = ops.transpose(ops.cast(table, self.compute_dtype))
         return lambda outputs: ops.matmul(ops.cast(outputs, self.compute_dtype), matrix)
 
-    def call(self, outputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.projector()(outputs)
+    def call(
+        self, outputs: Tensor, table: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        return self.projector(table)(outputs)
 
-    def compute_output_spec(self, outputs: Tensor, mask: Tensor | None = None) -> Tensor:
+    def compute_output_spec(self, outputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return keras.KerasTensor((*outputs.shape[:-1], self.vocab_size), "float32")
 
     def get_config(self) -> dict[str, Any]:
-        embedding = keras.saving.serialize_keras_object(self.embedding)
-        return {**super().get_config(), "vocab_size": self.vocab_size, "embedding": embedding}
+        parts = {"embedding": None if self.tied else self.embedding, "layer": self.layer}
+        return {
+            **super().get_config(),
+            **{name: keras.saving.serialize_keras_object(part) for name, part in parts.items()},
+            "vocab_size": self.vocab_size,
+            "tied": self.tied,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "VocabularyProjection":
-        return cls(**deserialize_parts(config, "embedding"))
+        return cls(**deserialize_parts(config, "embedding", "layer"))
+
+
+@serializable
+class EveryId(keras.Layer):
+    """`0` to `count - 1`, as a tensor of the graph. Embedded, they are the whole table."""
+
+    def __init__(self, count: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.count = count
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.arange(self.count, dtype="int32")
+
+    def compute_output_spec(self, inputs: Tensor) -> Tensor:
+        return keras.KerasTensor((self.count,), "int32")
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "count": self.count}

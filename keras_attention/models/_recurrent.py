@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from keras_attention import _ids, scores, windows
+from keras_attention import scores, windows
+from keras_attention._core import reserved
 from keras_attention.layers import BahdanauCell, ChoCell, Decoder, LuongCell, RecurrentEncoder
-from keras_attention.layers._cells import Cell
+from keras_attention.layers._recurrent.cells import StackedCell
 from keras_attention.models import _parts
 from keras_attention.models._seq2seq import Seq2Seq
 
@@ -27,8 +28,8 @@ def luong(
     embedding_dim: int | None = None,
     tie_embeddings: bool = False,
     share_embeddings: bool = False,
-    start_id: int = _ids.START,
-    end_id: int = _ids.END,
+    start_id: int = reserved.START,
+    end_id: int = reserved.END,
     name: str = "luong",
 ) -> Seq2Seq:
     """The translator of Luong et al. 2015, on a `layers.LuongCell`.
@@ -73,8 +74,8 @@ def bahdanau(
     embedding_dim: int | None = None,
     tie_embeddings: bool = False,
     share_embeddings: bool = False,
-    start_id: int = _ids.START,
-    end_id: int = _ids.END,
+    start_id: int = reserved.START,
+    end_id: int = reserved.END,
     name: str = "bahdanau",
 ) -> Seq2Seq:
     """The translator of Bahdanau et al. 2015, on a `layers.BahdanauCell`. See `luong`."""
@@ -98,8 +99,8 @@ def cho(
     embedding_dim: int | None = None,
     tie_embeddings: bool = False,
     share_embeddings: bool = False,
-    start_id: int = _ids.START,
-    end_id: int = _ids.END,
+    start_id: int = reserved.START,
+    end_id: int = reserved.END,
     name: str = "cho",
 ) -> Seq2Seq:
     """The translator without attention of Cho et al. 2014, on a `layers.ChoCell`. See `luong`."""
@@ -110,7 +111,7 @@ def cho(
 
 
 def _assemble(
-    cell: Cell,
+    cell: StackedCell,
     bidirectional: bool,
     residual: bool,
     source_vocab_size: int,

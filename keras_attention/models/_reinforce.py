@@ -5,8 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attention import _ids
-from keras_attention._tensors import Packing, Shape, Tensor, dense, gather_last, serializable
+from keras_attention._core import reserved
+from keras_attention._core.sublayers import dense, serializable
+from keras_attention._core.tensors import Packing, Shape, Tensor, gather_last
 
 
 @serializable
@@ -20,7 +21,7 @@ class Reinforce(keras.Layer):
         -(R_t - b_t) log P(choice_t) + (R_t - b_t)² - entropy_weight H_t
     """
 
-    def __init__(self, entropy_weight: float, end_id: int = _ids.END, **kwargs: Any) -> None:
+    def __init__(self, entropy_weight: float, end_id: int = reserved.END, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.supports_masking = True
         self.entropy_weight, self.end_id = entropy_weight, end_id
@@ -69,6 +70,6 @@ class Reinforce(keras.Layer):
 
 def _next_real(ids: Tensor, end_id: int) -> Tensor:
     """The token after each one, passing over padding. The end id follows the last."""
-    packing = Packing(ops.not_equal(ids, _ids.PADDING))
+    packing = Packing(ops.not_equal(ids, reserved.PADDING))
     following = ops.pad(packing.pack(ids)[:, 1:], ((0, 0), (0, 1)))
-    return packing.unpack(ops.where(ops.equal(following, _ids.PADDING), end_id, following))
+    return packing.unpack(ops.where(ops.equal(following, reserved.PADDING), end_id, following))

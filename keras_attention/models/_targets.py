@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 from keras import ops
 
-from keras_attention import _checks, _ids
 from keras_attention._backend import runtime
-from keras_attention._tensors import Tensor, real_positions
+from keras_attention._core import checks, reserved
+from keras_attention._core.tensors import Tensor, real_positions
 from keras_attention.errors import InputError
 
 _ADVICE = "Give the model the `start_id` and `end_id` of your vocabulary."
@@ -23,7 +23,7 @@ class Markers:
     @classmethod
     def checked(cls, start_id: int, end_id: int, vocab_size: int) -> "Markers":
         for name, value in (("start_id", start_id), ("end_id", end_id)):
-            if _checks.whole_number(name, value) >= vocab_size:
+            if checks.whole_number(name, value) >= vocab_size:
                 raise InputError(
                     f"`{name}` must be below the size of the target vocabulary, {vocab_size}. "
                     f"Received: {value}"
@@ -32,14 +32,14 @@ class Markers:
 
     def predicts(self, target: Tensor) -> Tensor:
         """True at the steps of `target` that have a label: not at padding, or at its end id."""
-        real, ends = ops.not_equal(target, _ids.PADDING), ops.equal(target, self.end)
+        real, ends = ops.not_equal(target, reserved.PADDING), ops.equal(target, self.end)
         if self.start == self.end:
             ends = ops.logical_and(ends, ops.greater(real_positions(real), 0))
         return ops.logical_and(real, ops.logical_not(ends))
 
     def require_start(self, target: Tensor) -> None:
         """The check that a graph can make, for a training loop that is not `fit`."""
-        real = ops.not_equal(target, _ids.PADDING)
+        real = ops.not_equal(target, reserved.PADDING)
         first = ops.logical_and(real, ops.equal(real_positions(real), 0))
         runtime.refuse_if(
             ops.any(ops.logical_and(first, ops.not_equal(target, self.start))),
@@ -48,7 +48,7 @@ class Markers:
 
     def check(self, target: np.ndarray, labels: np.ndarray | None = None) -> None:
         """Raise an error if `generate` would start or stop elsewhere than these rows do."""
-        real = target != _ids.PADDING
+        real = target != reserved.PADDING
         places = np.cumsum(real, axis=1)
         if (wrong := target[real & (places == 1) & (target != self.start)]).size:
             raise InputError(
@@ -65,7 +65,7 @@ class Markers:
             return
         # A row without padding may have been cut short.
         last &= ~real.all(axis=1, keepdims=True)
-        if (closing := np.where(labels == _ids.PADDING, target, labels)[last]).size:
+        if (closing := np.where(labels == reserved.PADDING, target, labels)[last]).size:
             raise InputError(
                 f"The labels must close with `end_id`, {self.end}, or `generate` never stops. But "
                 f"none does, and one closes with {closing[0]:.0f}. {_ADVICE}"

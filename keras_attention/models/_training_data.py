@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_attention._backend import runtime
-from keras_attention._tensors import Nest
+from keras_attention._core.tensors import Nest
 from keras_attention.errors import InputError
 
 _SAMPLED_BATCHES = 32

@@ -1,8 +1,9 @@
 """The translator of Vaswani et al. 2017."""
 
-from keras_attention import _ids, scores, windows
+from keras_attention import scores, windows
+from keras_attention._core import reserved
 from keras_attention.layers import Attention, TransformerDecoder, TransformerEncoder
-from keras_attention.layers._attention import allows_heads
+from keras_attention.layers._attention.layer import allows_heads
 from keras_attention.models import _parts
 from keras_attention.models._seq2seq import Seq2Seq
 
@@ -21,8 +22,8 @@ def transformer(
     dropout: float = 0.2,
     tie_embeddings: bool = True,
     share_embeddings: bool = False,
-    start_id: int = _ids.START,
-    end_id: int = _ids.END,
+    start_id: int = reserved.START,
+    end_id: int = reserved.END,
     name: str = "transformer",
 ) -> Seq2Seq:
     """A `layers.TransformerEncoder` and a `layers.TransformerDecoder` (Vaswani et al. 2017).

@@ -6,8 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attention import _checks
-from keras_attention._tensors import Dense, Shape, Tensor, serializable
+from keras_attention._core import checks
+from keras_attention._core.sublayers import Dense, serializable
+from keras_attention._core.tensors import Shape, Tensor
 from keras_attention.errors import InputError
 from keras_attention.layers import (
     BaselineNetwork,
@@ -102,10 +103,10 @@ class RecurrentVisualAttention(keras.Model):
         **kwargs: Any,
     ) -> None:
         image_shape = _check_image_shape(image_shape)
-        num_classes = _checks.whole_number("num_classes", num_classes, 2)
-        num_glimpses = _checks.whole_number("num_glimpses", num_glimpses)
-        glimpse_size = _checks.whole_number("glimpse_size", glimpse_size)
-        stddev = _checks.positive("stddev", stddev)
+        num_classes = checks.whole_number("num_classes", num_classes, 2)
+        num_glimpses = checks.whole_number("num_glimpses", num_glimpses)
+        glimpse_size = checks.whole_number("glimpse_size", glimpse_size)
+        stddev = checks.positive("stddev", stddev)
         sensor = GlimpseSensor(glimpse_size, scales, dtype=precision, name="sensor")
         glimpse = GlimpseNetwork(units, dtype=precision, name="glimpse")
         core = CoreNetwork(units, dtype=precision, name="core")
@@ -214,4 +215,4 @@ def _check_image_shape(shape: Any) -> tuple[int | None, ...]:
             "`image_shape` must be (height, width, channels), such as (28, 28, 1). "
             f"Received: {shape!r}"
         )
-    return tuple(_checks.optional_whole_number("image_shape", size) for size in shape)
+    return tuple(checks.optional_whole_number("image_shape", size) for size in shape)

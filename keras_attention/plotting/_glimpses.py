@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Rectangle
 from numpy.typing import ArrayLike
 
-from keras_attention import _checks
+from keras_attention._core import checks
 from keras_attention.errors import InputError
 from keras_attention.plotting._common import DPI, numbers
 
@@ -36,8 +36,8 @@ def glimpse_path(
             "`image` and `locations` must be one example's, with the shapes (height, width, "
             f"channels) and (glimpses, 2). Received: {pixels.shape} and {path.shape}"
         )
-    size = _checks.optional_whole_number("size", size)
-    scales = _checks.whole_number("scales", scales)
+    size = checks.optional_whole_number("size", size)
+    scales = checks.whole_number("scales", scales)
     if pixels.ndim == 3 and pixels.shape[2] != 3:
         pixels = pixels.mean(axis=2)
     low, high = min(pixels.min(), 0), max(pixels.max(), 1)

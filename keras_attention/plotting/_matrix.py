@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_attention import _checks
+from keras_attention._core import checks
 from keras_attention.errors import InputError
 from keras_attention.plotting._common import numbers, spell
 
@@ -36,7 +36,7 @@ class Matrix:
                 f"`weights` must have the shape (target, source), here ({len(self.target)}, "
                 f"{len(self.source)}). Received: {self.weights.shape}"
             )
-        self.radius = _checks.optional_whole_number("radius", radius)
+        self.radius = checks.optional_whole_number("radius", radius)
         if centres is None and radius is not None:
             raise InputError("`radius` needs the window's `centres`.")
         given = np.zeros((steps, 0)) if centres is None else numbers("centres", centres)

@@ -1,7 +1,6 @@
-"""Ways to choose an output sequence, for `models.Seq2Seq.generate`. They know no model."""
+"""Ways to choose an output sequence, for `generate` and `models.Generator`. They know no model."""
 
-from keras_attention.search._engine import Search
 from keras_attention.search._result import Result
-from keras_attention.search._strategies import Beam, Greedy, Sample
+from keras_attention.search._strategies import Beam, Greedy, Sample, Search
 
 __all__ = ["Beam", "Greedy", "Result", "Sample", "Search"]

@@ -2,8 +2,8 @@
 
 from keras import ops
 
-from keras_attention import _ids
-from keras_attention._tensors import MINUS_INFINITY, Tensor
+from keras_attention._core import reserved
+from keras_attention._core.tensors import MINUS_INFINITY, Tensor
 
 _LEAST_COVERAGE = 1e-6  # local and hard windows leave positions at exactly 0
 
@@ -23,12 +23,19 @@ def ban_repeats(log_probabilities: Tensor, ids: Tensor, written: Tensor, size: i
         earlier = ops.take(ids, ops.maximum(ends - back, 0), axis=1)
         recent = ops.take(ids, ops.maximum(written - back, 0), axis=1)
         repeats = ops.logical_and(repeats, ops.equal(earlier, ops.expand_dims(recent, 1)))
-    banned = ops.where(repeats, ids, _ids.PADDING)
+    banned = ops.where(repeats, ids, reserved.PADDING)
     row = ops.broadcast_to(ops.expand_dims(ops.arange(rows, dtype="int32"), 1), (rows, longest))
     places = ops.reshape(ops.stack([row, banned], axis=-1), (-1, 2))
     return ops.scatter_update(
         log_probabilities, places, ops.zeros((rows * longest,), "float32") + MINUS_INFINITY
     )
+
+
+def force(allowed: Tensor, log_probabilities: Tensor, tokens: Tensor) -> Tensor:
+    """`allowed`, except that a row whose token `(rows, 1)` is not padding may write only that."""
+    chosen = ops.equal(ops.arange(ops.shape(allowed)[1], dtype="int32"), tokens)
+    only = ops.where(chosen, log_probabilities, MINUS_INFINITY)
+    return ops.where(ops.equal(tokens, reserved.PADDING), allowed, only)
 
 
 def coverage_term(coverage: Tensor, source_mask: Tensor) -> Tensor:

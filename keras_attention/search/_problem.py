@@ -1,12 +1,12 @@
 """What a search is given."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras import ops, tree
 
-from keras_attention import _loops
-from keras_attention._tensors import Nest, Tensor, merge_leading
+from keras_attention._backend import loops
+from keras_attention._core.tensors import Nest, Tensor, merge_leading
 
 
 class Problem(NamedTuple):
@@ -17,23 +17,30 @@ class Problem(NamedTuple):
 
     Attributes:
         context: What a sentence's beams share, such as the memory. It is never tiled.
-        start: `start(beams)` gives the first state.
+        start: `start(beams, steps)` gives the first state, with `steps` as for a decoder's `start`.
         step: `step(ids, state, context, index)`, with the previous ids `(rows,)`, gives logits
             `(rows, vocabulary)`, weights `(rows, source)` or None, and the next state.
         source_mask: `(sentences, source)`.
+        is_blank, unread: `(sentences,)`: true where a source is empty; where it is not all read.
         vocab_size: A number, or a tensor that is at least the number of a sentence's beams.
         start_id, end_id: The ids that open and close a hypothesis.
         default_limits: `(sentences,)`: the most tokens of each, if the search sets no limit.
+        room: A size that none of those can pass, whatever the sources hold.
+        prefix: `(sentences, steps)`: ids that must come first, and then padding.
     """
 
     context: Nest
-    start: Callable[[int], Nest]
+    start: Callable[[int, Any], Nest]
     step: Callable[[Tensor, Nest, Nest, Tensor], tuple[Tensor, Tensor | None, Nest]]
     source_mask: Tensor
+    is_blank: Tensor
+    unread: Tensor
     vocab_size: Tensor
     start_id: int
     end_id: int
     default_limits: Tensor
+    room: Any
+    prefix: Tensor | None = None
 
 
 def take_shares(nest: Nest, chosen: Tensor, count: Tensor) -> Nest:
@@ -42,6 +49,6 @@ def take_shares(nest: Nest, chosen: Tensor, count: Tensor) -> Nest:
     def take(tensor: Tensor) -> Tensor:
         size, *rest = ops.shape(tensor)
         shares = ops.reshape(tensor, (count, size // count, *rest))
-        return merge_leading(_loops.take_rows(shares, chosen))
+        return merge_leading(loops.take_rows(shares, chosen))
 
     return tree.map_structure(take, nest)

@@ -2,17 +2,21 @@
 
 from typing import NamedTuple, Self
 
-from keras_attention._tensors import Tensor
+from keras_attention._core.tensors import Tensor
 
 
 class Found(NamedTuple):
-    """The fields of a `Result`, as tensors that pass through a compiled function."""
+    """The fields of a `Result`, as tensors that pass through a compiled function.
+
+    `truncated` is for the length limit alone here, and `unread` is the problem's.
+    """
 
     ids: Tensor
     lengths: Tensor
     scores: Tensor
     alignments: Tensor | None
     truncated: Tensor
+    unread: Tensor
 
 
 class _Unpacked(NamedTuple):

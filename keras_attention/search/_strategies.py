@@ -1,27 +1,128 @@
-"""Greedy search, beam search and sampling."""
+"""What a search keeps at each step: the base class, greedy search, beam search and sampling."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 from keras import ops
 
-from keras_attention import _checks, _loops
-from keras_attention._tensors import MINUS_INFINITY, Tensor, gather_steps, gumbel_noise
-from keras_attention.search._engine import SEEDS, Search
+from keras_attention._core import checks
+from keras_attention._core.sublayers import serializable
+from keras_attention._core.tensors import MINUS_INFINITY, Shape, Tensor, gather_steps, gumbel_noise
+from keras_attention.errors import InputError
+
+Uniform = Callable[[Shape], Tensor]
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Search:
+    """Base of all searches, with the settings that each has. Lengths count the end id.
+
+    A sentence's result does not depend on the rest of its batch, and a blank source gives the end
+    id alone. A subclass is a frozen dataclass, and needs only `propose`:
+
+    ```python
+    @dataclasses.dataclass(frozen=True)
+    class WithoutUnknowns(search.Beam):
+        unknown_id: int = 1
+
+        def propose(self, log_probabilities, uniform):
+            ids = keras.ops.arange(keras.ops.shape(log_probabilities)[1])
+            allowed = keras.ops.where(ids == self.unknown_id, float("-inf"), log_probabilities)
+            return super().propose(allowed, uniform)
+    ```
+
+    Args:
+        n_best: How many hypotheses are returned for each sentence.
+        length_penalty: Hypotheses are ranked by `log P / length ** length_penalty`. 0 ranks by
+            probability, which favours short ones.
+        coverage_penalty: Adds this times `Σ_s log(min(Σ_t a_ts, 1))` to the score, against
+            hypotheses that skip part of the source (Wu et al. 2016, equation 14).
+        min_length: No hypothesis ends sooner.
+        max_length: Every hypothesis is ended here, and is then marked as truncated. Defaults to 3
+            source lengths plus the model's `length_margin`.
+        no_repeat_ngram: If given, no run of this many tokens occurs twice in a hypothesis.
+    """
+
+    n_best: int = 1
+    length_penalty: float = 1.0
+    coverage_penalty: float = 0.0
+    min_length: int = 1
+    max_length: int | None = None
+    no_repeat_ngram: int | None = None
+
+    independent: ClassVar[bool] = False
+    """If true, each hypothesis takes its own first proposal. Otherwise they compete."""
+    is_random: ClassVar[bool] = False
+    """Whether `propose` calls `uniform`. Each call then differs, unless there is a `seed` field."""
+    allows_shortlist: ClassVar[bool] = False
+    """Whether a translator may offer `propose` only its likely pieces, under other ids.
+
+    It is not inherited: a subclass that treats all ids alike sets it again.
+    """
+
+    def __post_init__(self) -> None:
+        self._check("n_best", checks.whole_number)
+        self._check("length_penalty", checks.non_negative)
+        self._check("coverage_penalty", checks.non_negative)
+        self._check("min_length", checks.whole_number)
+        self._check("max_length", checks.optional_whole_number)
+        self._check("no_repeat_ngram", checks.optional_whole_number)
+        if self.max_length is not None and self.max_length < self.min_length:
+            raise InputError(
+                f"`max_length` must be at least `min_length`, {self.min_length}. "
+                f"Received: {self.max_length}"
+            )
+        if self.n_best > self.num_hypotheses:
+            raise InputError(
+                f"`n_best` must be at most the beam's width, {self.num_hypotheses}. "
+                f"Received: {self.n_best}"
+            )
+
+    def _check(self, name: str, check: Callable[[str, Any], Any]) -> None:
+        object.__setattr__(self, name, check(name, getattr(self, name)))
+
+    @property
+    def num_hypotheses(self) -> int:
+        """How many each sentence has at a time. By default, `n_best`."""
+        return self.n_best
+
+    def propose(self, log_probabilities: Tensor, uniform: Uniform) -> tuple[Tensor, Tensor]:
+        """The tokens with which each hypothesis may go on, best first.
+
+        Args:
+            log_probabilities: `(rows, vocabulary)`, minus infinity where a setting bans a token.
+            uniform: Gives random numbers in [0, 1) of a shape. Call it at most once.
+
+        Returns:
+            Their log-probabilities and their ids, each `(rows, a fixed number)`.
+        """
+        raise NotImplementedError("Use `search.Greedy`, `search.Beam` or `search.Sample`.")
+
+    def get_config(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config)
+
+
+@serializable
 @dataclasses.dataclass(frozen=True)
 class Greedy(Search):
     """Take the likeliest token at each step. The keyword arguments are those of `Search`."""
 
+    allows_shortlist: ClassVar[bool] = True
+
     @property
-    def _rows(self) -> int:
+    def num_hypotheses(self) -> int:
         return 1
 
-    def _propose(self, log_probabilities: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
+    def propose(self, log_probabilities: Tensor, uniform: Uniform) -> tuple[Tensor, Tensor]:
         return ops.top_k(log_probabilities, 1)
 
 
+@serializable
 @dataclasses.dataclass(frozen=True)
 class Beam(Search):
     """Keep the `width` likeliest hypotheses at each step.
@@ -32,19 +133,22 @@ class Beam(Search):
 
     width: int = 5
 
+    allows_shortlist: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
-        self._check("width", _checks.whole_number)
+        self._check("width", checks.whole_number)
         super().__post_init__()
 
     @property
-    def _rows(self) -> int:
+    def num_hypotheses(self) -> int:
         return self.width
 
-    def _propose(self, log_probabilities: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
+    def propose(self, log_probabilities: Tensor, uniform: Uniform) -> tuple[Tensor, Tensor]:
         vocabulary = log_probabilities.shape[1] or self.width
         return ops.top_k(log_probabilities, min(self.width, vocabulary))
 
 
+@serializable
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Sample(Search):
     """Draw `n_best` independent hypotheses from the model, token by token.
@@ -62,27 +166,19 @@ class Sample(Search):
     temperature: float = 1.0
     top_k: int | None = None
     top_p: float = 1.0
-    # The compiled search takes the seed as an input, so a new one must not look like a new search.
-    seed: int | None = dataclasses.field(default=None, compare=False)
+    seed: int | None = None
 
-    _INDEPENDENT_ROWS: ClassVar[bool] = True
+    independent: ClassVar[bool] = True
+    is_random: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("temperature", _checks.positive)
-        self._check("top_k", _checks.optional_whole_number)
-        self._check("top_p", _checks.share)
-        _checks.optional_whole_number("seed", self.seed, least=0)
+        self._check("temperature", checks.positive)
+        self._check("top_k", checks.optional_whole_number)
+        self._check("top_p", checks.share)
+        checks.optional_whole_number("seed", self.seed, least=0)
 
-    @property
-    def _rows(self) -> int:
-        return self.n_best
-
-    @property
-    def _fixed_seed(self) -> int | None:
-        return None if self.seed is None else self.seed % SEEDS
-
-    def _propose(self, log_probabilities: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
+    def propose(self, log_probabilities: Tensor, uniform: Uniform) -> tuple[Tensor, Tensor]:
         values, tokens = log_probabilities, None
         if self.top_k or self.top_p < 1:
             vocabulary = log_probabilities.shape[1]
@@ -93,6 +189,6 @@ class Sample(Search):
             before = ops.cumsum(probabilities, axis=1) - probabilities
             logits = ops.where(before < self.top_p, logits, MINUS_INFINITY)
         # Gumbel noise, unlike `categorical`, copes with a row in which every token is banned.
-        gumbel = gumbel_noise(_loops.seeded_uniform(ops.shape(logits), seed))
+        gumbel = gumbel_noise(uniform(ops.shape(logits)))
         drawn = ops.expand_dims(ops.cast(ops.argmax(logits + gumbel, axis=1), "int32"), 1)
         return gather_steps(values, drawn), drawn if tokens is None else gather_steps(tokens, drawn)

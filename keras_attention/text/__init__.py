@@ -1,1 +1,1 @@
-"""Corpus readers and the tokenizer. Private: reach them through `Translator` and the commands."""
+"""Vocabularies, spellings and a translator's replies, with no framework. Private."""

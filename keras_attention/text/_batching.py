@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from keras_attention import _cores
+from keras_attention._core import machine
+from keras_attention.text._replies import Reply, read_replies
 
 _MOST_ROWS = 32
 _MOST_CHARACTERS = 16_000  # of the padded batch, so that long texts come in small ones
-_AT_ONCE = min(_cores.COUNT, 4)  # most of a search's operations use only one core
+_AT_ONCE = min(machine.CORES, 4)  # most of a search's operations use only one core
 
-Texts = Mapping[str, Sequence[str]]
+TextInputs = Mapping[str, Sequence[str]]
 """The inputs of a signature, by name."""
-Row = dict[str, Any]
-"""One text's share of each output of a signature, as NumPy values with strings in bytes."""
 
 
 def batches_by_length(texts: Sequence[str]) -> Iterator[list[int]]:
@@ -29,20 +28,20 @@ def batches_by_length(texts: Sequence[str]) -> Iterator[list[int]]:
         yield batch
 
 
-def rows_in_order(predict: Callable[[Texts], Mapping[str, Any]], inputs: Texts) -> list[Row]:
-    """One row for each text, in order, from batches of similar length."""
+def replies_in_order(
+    predict: Callable[[TextInputs], Mapping[str, Any]], inputs: TextInputs
+) -> list[Reply]:
+    """One reply for each text, in order, from batches of similar length."""
     joined = list(map("".join, zip(*inputs.values(), strict=True)))
-    rows: list[Row] = [{} for _ in joined]
+    replies: dict[int, Reply] = {}
 
     def answer(batch: list[int]) -> None:
         outputs = predict({name: [texts[at] for at in batch] for name, texts in inputs.items()})
-        for name, values in outputs.items():
-            for at, value in zip(batch, values, strict=True):
-                rows[at][name] = value
+        replies.update(zip(batch, read_replies(outputs), strict=True))
 
     batches = batches_by_length(joined)
     if first := next(batches, None):
         answer(first)  # alone, because a first call compiles
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         list(pool.map(answer, reversed(list(batches))))  # the short ones fill the gaps at the end
-    return rows
+    return [replies[at] for at in range(len(joined))]

@@ -16,14 +16,14 @@ from pathlib import Path
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-from keras_attention import _ids
+from keras_attention._core import reserved
 from keras_attention.errors import InputError
 from keras_attention.text._spelling import SPACE
 
 _log = logging.getLogger(__name__)
 
 TYPES = ("bpe", "word", "char")
-SMALLEST_SIZE = _ids.RESERVED + 1
+SMALLEST_SIZE = reserved.COUNT + 1
 
 _BYTES = 256
 _LARGEST_SIZE = 10_000_000  # more than a sample can fill
@@ -68,10 +68,10 @@ def learn(lines: Iterable[str], size: int, seed: int, kind: str = "bpe") -> byte
             required_chars=SPACE,
             normalization_rule_tsv=str(rules),
             max_sentence_length=4 * _LONGEST_LINE,
-            pad_id=_ids.PADDING,
-            unk_id=_ids.UNKNOWN,
-            bos_id=_ids.START,
-            eos_id=_ids.END,
+            pad_id=reserved.PADDING,
+            unk_id=reserved.UNKNOWN,
+            bos_id=reserved.START,
+            eos_id=reserved.END,
             minloglevel=2,
         )
     # The file's name is random, and would make equal runs write unequal models.
@@ -80,6 +80,22 @@ def learn(lines: Iterable[str], size: int, seed: int, kind: str = "bpe") -> byte
     if kind != "bpe":
         _warn_if_much_is_unknown(learned.SerializeToString(), sample)
     return learned.SerializeToString()
+
+
+def check_ids(model: bytes) -> None:
+    """A model from elsewhere has SentencePiece's own defaults, which are not ours."""
+    try:
+        processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+    except (RuntimeError, TypeError):
+        raise InputError(
+            "`model` must be the bytes of a SentencePiece model. `Tokenizer.learn` makes one."
+        ) from None
+    found = [processor.pad_id(), processor.unk_id(), processor.bos_id(), processor.eos_id()]
+    if found != list(range(reserved.COUNT)):
+        raise InputError(
+            "A SentencePiece model needs pad_id=0, unk_id=1, bos_id=2 and eos_id=3. "
+            f"Received: {found}"
+        )
 
 
 def size_of(model: bytes) -> int:
@@ -94,7 +110,7 @@ def type_of(model: bytes) -> str:
 def encoder(model: bytes) -> Callable[[list[str]], list[list[int]]]:
     """A function from texts to the ids that `Tokenizer.encode` gives them in the graph."""
     processor, kind = sentencepiece.SentencePieceProcessor(model_proto=model), type_of(model)
-    if kind == "bpe":
+    if kind not in ("word", "char"):
         return processor.encode
 
     # SentencePiece alone would give a whole run of unknown words one id.
@@ -112,7 +128,7 @@ def _learnable(line: str, kind: str) -> str:
 
 def _with_characters_that_fit(sample: list[str], size: int) -> list[str]:
     """Leave the rarest characters to be spelled in bytes, if there are too many for `size`."""
-    room = size - _ids.RESERVED - _BYTES - len(SPACE)
+    room = size - reserved.COUNT - _BYTES - len(SPACE)
     if room < 1:
         raise InputError(
             f"--vocab-size must be at least {size - room + 1}, because each of the {_BYTES} bytes "
@@ -127,7 +143,7 @@ def _with_characters_that_fit(sample: list[str], size: int) -> list[str]:
 
 def _warn_if_much_is_unknown(model: bytes, sample: list[str]) -> None:
     rows = encoder(model)(sample[:: len(sample) // 2000 + 1])
-    share = sum(row.count(_ids.UNKNOWN) for row in rows) / sum(map(len, rows))
+    share = sum(row.count(reserved.UNKNOWN) for row in rows) / sum(map(len, rows))
     if share > _MOST_UNKNOWN:
         _log.warning(
             f"{share:.0%} of the corpus is outside the vocabulary. Raise --vocab-size, or use "

@@ -4,23 +4,28 @@ import dataclasses
 import inspect
 import itertools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_attention import scores, windows
+from keras_attention._core import names
+from keras_attention._core.graphs import layer_paths
+from keras_attention.corpora._corpus import Pair
 from keras_attention.errors import InputError
 from keras_attention.models import Seq2Seq, bahdanau, cho, luong, transformer
-from keras_attention.text import _vocabulary
-from keras_attention.text._corpus import Pair
-from keras_attention.text._tokenizer import Tokenizer
 from keras_attention.training._processor import fastest_precision
+from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings, flag
 from keras_attention.training._weight_scales import weight_scales
 from keras_attention.translation import Translator
+from keras_attention.translation._tokenizer import Tokenizer
 
 _log = logging.getLogger(__name__)
+
+OwnModel = Callable[[int], Seq2Seq] | None
 
 _MODELS = {function.__name__: function for function in (luong, bahdanau, cho, transformer)}
 _NOT_ARGUMENTS = ("model", "estimator", "vocab_size", "vocab_type")
@@ -28,7 +33,9 @@ _RECIPE = {"share_embeddings": True, "residual": True, "dropout": 0.2}
 """Where `train` departs from the defaults of the models' functions."""
 
 
-def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
+def initial_translator(
+    settings: Settings, pairs: Iterable[Pair], own: OwnModel = None
+) -> Translator:
     if settings.init_from:
         translator = Translator.load(settings.init_from)
         if any(weight.dtype == "int8" for weight in translator.weights):
@@ -37,17 +44,38 @@ def initial_translator(settings: Settings, pairs: Iterable[Pair]) -> Translator:
                 "which it was made."
             )
         return translator
-    options = _model_options(settings)
+    options = {} if own else _model_options(settings)
     lines = itertools.chain.from_iterable(pair[:2] for pair in pairs)
-    vocabulary = _vocabulary.learn(lines, settings.vocab_size, settings.seed, settings.vocab_type)
-    size = _vocabulary.size_of(vocabulary)
+    tokenizer = Tokenizer.learn(lines, settings.vocab_size, settings.vocab_type, settings.seed)
+    size = tokenizer.vocab_size
     if size < settings.vocab_size:
         _log.info(f"the corpus fills {size:,} of the {settings.vocab_size:,} vocabulary pieces")
     keras.utils.set_random_seed(settings.seed)
-    model = _MODELS[settings.model](size, size, tie_embeddings=True, **options)
+    model = (
+        own(size) if own else _MODELS[settings.model](size, size, tie_embeddings=True, **options)
+    )
+    translator = Translator(model, tokenizer)
     for weight, scale in zip(model.trainable_weights, weight_scales(model), strict=True):
         weight.assign(weight * scale)
-    return Translator(model, Tokenizer(vocabulary, name="tokenizer"))
+    return translator
+
+
+def require_same_model(own: OwnModel, run: RunDirectory) -> None:
+    """A run goes on with the model that it stored, which must not pass for another."""
+    stored = next(filter(Path.exists, (run.initial_model, run.model)), None)
+    if own is None or stored is None:
+        return
+
+    def outline(model: Seq2Seq) -> Any:
+        kinds = sorted(type(layer).__name__ for layer in layer_paths(model))
+        return kinds, [tuple(weight.shape) for weight in model.weights]
+
+    translator = Translator.load(stored)
+    if outline(own(translator.tokenizer.vocab_size)) != outline(translator.model):
+        raise InputError(
+            f"{run.path} holds another run: its model has other layers or sizes. To train a new "
+            "model, choose another `out`."
+        )
 
 
 def _model_options(settings: Settings) -> dict[str, Any]:
@@ -61,7 +89,7 @@ def _model_options(settings: Settings) -> dict[str, Any]:
     accepted = inspect.signature(_MODELS[settings.model]).parameters
     if foreign := [flag(name) for name in options if name not in accepted]:
         raise InputError(f"--model {settings.model} has no use for {', '.join(foreign)}.")
-    if settings.radius and settings.window not in ("local_m", "local_p"):
+    if settings.radius and settings.window not in names.LOCAL_WINDOWS:
         raise InputError("--radius goes with --window local_m or local_p.")
     if settings.score == "location":  # it must reach the end id of the longest pair
         options["score"] = scores.Location(settings.max_length + 1, name="score")

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from keras_attention import _ids
-from keras_attention._tensors import Tensor
+from keras_attention._core import reserved
+from keras_attention._core.tensors import Tensor
+from keras_attention.corpora._corpus import Pair
+from keras_attention.corpora._skips import Skips
 from keras_attention.errors import InputError
 from keras_attention.text import _vocabulary
-from keras_attention.text._corpus import Pair
-from keras_attention.text._skips import Skips
 
 _CHUNK = 1000
 _ID_BYTES = 4
@@ -38,7 +38,7 @@ class Examples:
             if max(len(source), len(target)) > longest:
                 skips.add(f"longer than --max-length, {longest} tokens", line)
                 continue
-            array.array("i", [*source, _ids.END, *target, _ids.END]).tofile(self._file)
+            array.array("i", [*source, reserved.END, *target, reserved.END]).tofile(self._file)
             lengths.extend((len(source) + 1, len(target) + 1))
         self._file.flush()
         skips.report()

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_attention import _ids
-from keras_attention._tensors import Tensor
-from keras_attention.layers._report import needs_reward
+from keras_attention._core import reserved
+from keras_attention._core.tensors import Tensor
 from keras_attention.models import Seq2Seq
-from keras_attention.translation import _previous_ids
+from keras_attention.models._decoding import teacher_force
+from keras_attention.translation._tokens import previous_ids
 
 _SMALLEST_PROBABILITY = 1e-37
 _UNUSED_BIAS = -25.0
@@ -29,6 +29,8 @@ def starting_bias(counts: np.ndarray, trained: np.ndarray | None = None) -> np.n
 
 def possible_pieces(model: Seq2Seq) -> np.ndarray:
     """The ids that `starting_bias` has not ruled out."""
+    if model.output_layer is not None:
+        return np.arange(model.projection.vocab_size, dtype=np.int32)
     return np.flatnonzero(model.projection.bias.numpy() > _UNUSED_BIAS).astype(np.int32)
 
 
@@ -48,32 +50,41 @@ def batch_loss(
     """
     weights = tf.ones_like(pieces, tf.float32) if weights is None else weights
     spread = smoothing * weights / tf.reduce_sum(weights)
-    # With the bias as a last column, the logits need no pass of their own for it or its gradient.
-    bias = tf.gather(model.projection.bias, pieces) + tf.math.log(weights)
-    parts = (tf.gather(model.projection.table(), pieces), tf.expand_dims(bias, 1))
-    table = tf.concat([tf.cast(x, model.decoder.compute_dtype) for x in parts], axis=1)
+    rewarded = training and any(x.window.needs_reward for x in model.decoder.attentions)
+    # A reward comes from the model's own logits, and a user's output layer is no plain matrix.
+    table = None if rewarded or model.output_layer is not None else _table(model, pieces, weights)
 
     def losses(sources: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        steps, previous = tf.where(tf.not_equal(labels, _ids.PADDING)), _previous_ids(labels)
+        steps, previous = tf.where(tf.not_equal(labels, reserved.PADDING)), previous_ids(labels)
         labels = tf.searchsorted(pieces, tf.gather_nd(labels, steps))
-        if training and needs_reward(model.decoder.attention):  # the reward comes from the logits
-            logits = tf.gather_nd(model([sources, previous], training=True), steps)
+        if table is None:
+            logits = tf.gather_nd(model([sources, previous], training=training), steps)
             logits = tf.gather(logits, pieces, axis=1) + tf.math.log(weights)
-            loss, surprise = _plain_loss(logits, labels, spread)
-            return loss + tf.add_n(model.losses) * tf.cast(tf.size(labels), tf.float32), surprise
-        states = tf.gather_nd(model._decode(sources, previous, training), steps)
-        states = tf.concat([states, tf.ones_like(states[:, :1])], axis=1)
-        surprise = _projected_loss(states, table, labels, spread)
-        return surprise, surprise
+            loss, nll = _plain_loss(logits, labels, spread)
+        else:
+            states = tf.gather_nd(teacher_force(model, sources, previous, training), steps)
+            states = tf.concat([states, tf.ones_like(states[:, :1])], axis=1)
+            loss = nll = _projected_loss(states, table, labels, spread)
+        if training and model.losses:  # as in `fit`, they are added to the mean over the tokens
+            extra = tf.add_n([tf.cast(x, tf.float32) for x in model.losses])
+            loss += extra * tf.cast(tf.size(labels), tf.float32)
+        return loss, nll
 
-    loss, surprise = map(tf.add_n, zip(*itertools.starmap(losses, batches), strict=True))
-    return loss, surprise
+    loss, nll = map(tf.add_n, zip(*itertools.starmap(losses, batches), strict=True))
+    return loss, nll
+
+
+def _table(model: Seq2Seq, pieces: Tensor, weights: Tensor) -> Tensor:
+    """With the bias as a last column, neither it nor its gradient needs a pass of its own."""
+    bias = tf.gather(model.projection.bias, pieces) + tf.math.log(weights)
+    parts = (tf.gather(model.projection.table(), pieces), tf.expand_dims(bias, 1))
+    return tf.concat([tf.cast(x, model.decoder.compute_dtype) for x in parts], axis=1)
 
 
 def _plain_loss(logits: Tensor, labels: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
     logs = tf.nn.log_softmax(logits)
-    surprise = -tf.reduce_sum(tf.gather(logs, labels, batch_dims=1))
-    return (1 - tf.reduce_sum(spread)) * surprise - tf.reduce_sum(logs * spread), surprise
+    nll = -tf.reduce_sum(tf.gather(logs, labels, batch_dims=1))
+    return (1 - tf.reduce_sum(spread)) * nll - tf.reduce_sum(logs * spread), nll
 
 
 def _projected_loss(states: Tensor, table: Tensor, labels: Tensor, spread: Tensor) -> Tensor:

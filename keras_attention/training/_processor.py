@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from keras_attention.models import Seq2Seq
 
-_LANES = 2
+_MICRO_BATCHES = 2
 _LEAST_WEIGHTS = 500_000  # with fewer, setting up either speed-up costs more than it saves
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
 
@@ -20,12 +20,12 @@ def prepare() -> None:
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 
 
-def lanes_for(model: Seq2Seq) -> int:
-    """Into how many parts a device splits its batch, to run them side by side.
+def micro_batches_for(model: Seq2Seq) -> int:
+    """Into how many micro-batches a device splits its batch, to run them side by side.
 
     A recurrent step is too small for threads to share: waking them takes as long as the work.
     """
-    return _LANES if _is_work_for_a_cpu(model) else 1
+    return _MICRO_BATCHES if _is_work_for_a_cpu(model) else 1
 
 
 def fastest_precision(model: Seq2Seq) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import tensorflow as tf
 from tqdm import tqdm
 
-from keras_attention.text._corpus import Pair
+from keras_attention.corpora._corpus import Pair
 from keras_attention.text._display import printable
 from keras_attention.training._position import Position
 from keras_attention.training._updater import Outcome
@@ -37,12 +37,12 @@ class _Stretch:
 
     def add(self, outcome: Outcome, seconds: float) -> tuple[float, float] | None:
         """The mean loss and the tokens a second, whenever enough time has passed."""
-        values = (outcome.surprise, outcome.tokens, seconds)
-        surprise, tokens, busy = self._sums = list(map(sum, zip(self._sums, values, strict=True)))
+        values = (outcome.nll, outcome.tokens, seconds)
+        nll, tokens, busy = self._sums = list(map(sum, zip(self._sums, values, strict=True)))
         if time.monotonic() - self._began < self._seconds:
             return None
         self._began, self._sums = time.monotonic(), [0.0, 0.0, 0.0]
-        return surprise / tokens, tokens / busy
+        return nll / tokens, tokens / busy
 
 
 class Reporter:

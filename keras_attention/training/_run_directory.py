@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from keras_attention import _files, _formats
+from keras_attention._storage import files, formats
 from keras_attention.errors import InputError
 from keras_attention.training._position import Position
 from keras_attention.training._settings import Settings, flag
@@ -25,8 +25,8 @@ class RunDirectory:
     """`run.json` is written first and `result.json` last. In between, `state/` allows resuming."""
 
     def __init__(self, path: Path) -> None:
-        self.path = _files.local(path)
-        self.model = path / _formats.RUN_MODEL
+        self.path = files.local(path)
+        self.model = path / formats.RUN_MODEL
         self.logs = path / "logs"
         self._description = path / "run.json"
         self._result = path / "result.json"
@@ -49,7 +49,7 @@ class RunDirectory:
                 if path.exists() and not self.begun:
                     raise InputError(f"{path} exists, and is not part of a run. {_START_AFRESH}")
             for directory in (self.path, self._state):
-                for leftover in directory.glob(f"{_files.SCRATCH_PREFIX}*"):
+                for leftover in directory.glob(f"{files.SCRATCH_PREFIX}*"):
                     shutil.rmtree(leftover, ignore_errors=True)
             yield
 
@@ -59,7 +59,7 @@ class RunDirectory:
 
     def begin(self, given: dict[str, Any], fingerprint: str) -> None:
         description = {
-            "format_version": _formats.VERSION,
+            "format_version": formats.VERSION,
             "settings": dataclasses.asdict(Settings.of(given)),
             "given": sorted(given),
             "data": fingerprint,
@@ -72,7 +72,7 @@ class RunDirectory:
         A default that a later release changes is no disagreement: the run keeps its own.
         """
         description = _read_json(self._description, "format_version")
-        _formats.require_readable(self.path, description["format_version"])
+        formats.require_readable(self.path, description["format_version"])
         before, now = Settings(**description["settings"]), Settings.of(given)
         changes = [
             f"{flag(name)} was {_shown(getattr(before, name))}, now {_shown(getattr(now, name))}"
@@ -127,7 +127,7 @@ def _shown(value: Any) -> str:
 
 
 def _write_json(path: Path, content: Any) -> None:
-    with _files.replacing(path) as draft:
+    with files.replacing(path) as draft:
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
@@ -140,7 +140,7 @@ def _read_json(path: Path, needed_key: str) -> dict[str, Any]:
 
 
 def _write_arrays(path: Path, arrays: Sequence[np.ndarray]) -> None:
-    with _files.replacing(path) as draft:
+    with files.replacing(path) as draft:
         np.savez(draft, *arrays)
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from keras_attention._tensors import Tensor
+from keras_attention._core.tensors import Tensor
 
 LEAST_SAMPLED = 256
 

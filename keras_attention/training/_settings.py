@@ -1,16 +1,17 @@
 """Everything that decides a training run. Each field is a flag of `train`, and a config key."""
 
 import dataclasses
+import difflib
 from collections.abc import Callable
 from typing import Any
 
-from keras_attention import _checks
+from keras_attention._core import checks, names
 from keras_attention.errors import InputError
 from keras_attention.text._vocabulary import SMALLEST_SIZE, TYPES
 
 DEFAULT_EPOCHS = 15
-_SCORES = ("dot", "scaled_dot", "general", "additive", "concat", "location", "coverage")
-_WINDOWS = ("global", "local_m", "local_p", "hard", "monotonic")
+OWN_MODEL = "own"
+"""The setting `model` of a run whose model comes from a function."""
 
 Check = Callable[[str, Any], Any]
 
@@ -22,20 +23,21 @@ def flag(name: str) -> str:
 def _setting(group: str, default: Any, kind: Any, text: str, check: Check | None = None) -> Any:
     """`kind` is a type, or the allowed names."""
     if isinstance(kind, tuple):
-        check = lambda name, value: _checks.one_of(name, value, kind)  # noqa: E731
+        check = lambda name, value: checks.one_of(name, value, kind)  # noqa: E731
     elif kind is int:
-        check = check or _checks.whole_number
+        check = check or checks.whole_number
     metadata = {"group": group, "kind": kind, "help": text, "check": check}
     return dataclasses.field(default=default, metadata=metadata)
 
 
 def _at_least(least: int) -> Check:
-    return lambda name, value: _checks.whole_number(name, value, least)
+    return lambda name, value: checks.whole_number(name, value, least)
 
 
-def _seed(name: str, value: int) -> None:
-    if _checks.whole_number(name, value, 0) >= 2**32:
+def _seed(name: str, value: int) -> int:
+    if checks.whole_number(name, value, 0) >= 2**32:
         raise InputError(f"`{name}` must be below 2**32. Received: {value}")
+    return int(value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,10 +50,12 @@ class Settings:
     score: str | None = _setting(
         "model",
         None,
-        _SCORES,
+        tuple(names.SCORES),
         "the attention score (luong: general; bahdanau: additive; transformer: scaled_dot)",
     )
-    window: str | None = _setting("model", None, _WINDOWS, "the attention window (default: global)")
+    window: str | None = _setting(
+        "model", None, tuple(names.WINDOWS), "the attention window (default: global)"
+    )
     radius: int | None = _setting("model", None, int, "the radius of a local window (default: 10)")
     estimator: str | None = _setting(
         "model", None, ("straight_through", "reinforce"), "how a hard window learns"
@@ -76,7 +80,7 @@ class Settings:
         "model", None, bool, "whether both languages have one embedding (default: yes)"
     )
     dropout: float | None = _setting(
-        "model", None, float, "the share of units dropped (default: 0.2)", _checks.rate
+        "model", None, float, "the share of units dropped (default: 0.2)", checks.rate
     )
     vocab_size: int = _setting(
         "model", 8000, int, "the most pieces in the joint vocabulary", _at_least(SMALLEST_SIZE)
@@ -93,7 +97,7 @@ class Settings:
         None,
         float,
         "time to train; with --epochs, whichever ends first",
-        _checks.positive,
+        checks.positive,
     )
     patience: int = _setting(
         "budget", 10, int, "stop after this many validations without gain; 0: never", _at_least(0)
@@ -104,19 +108,19 @@ class Settings:
     )
     batch_tokens: int = _setting("learning", 1024, int, "tokens on each side of a batch")
     accumulate: int = _setting("learning", 1, int, "batches summed into one update")
-    learning_rate: float = _setting("learning", 0.003, float, "Adam's peak rate", _checks.positive)
+    learning_rate: float = _setting("learning", 0.003, float, "Adam's peak rate", checks.positive)
     warmup: int = _setting("learning", 200, int, "updates to reach the peak rate", _at_least(0))
     label_smoothing: float = _setting(
-        "learning", 0.1, float, "probability spread over the vocabulary", _checks.rate
+        "learning", 0.1, float, "probability spread over the vocabulary", checks.rate
     )
     softmax_share: float = _setting(
         "learning",
         1.0,
         float,
         "the share of the pieces that an update scores; try 0.3",
-        _checks.share,
+        checks.share,
     )
-    clip_norm: float = _setting("learning", 1.0, float, "the largest gradient", _checks.positive)
+    clip_norm: float = _setting("learning", 1.0, float, "the largest gradient", checks.positive)
     max_length: int = _setting("learning", 256, int, "skip pairs with more tokens on a side")
     max_output_length: int | None = _setting(
         "learning",
@@ -138,16 +142,32 @@ class Settings:
     seed: int = _setting("learning", 1, int, "decides the weights, order and dropout", _seed)
 
     @classmethod
+    def checked(cls, name: str, value: Any) -> Any:
+        fields = {field.name: field.metadata for field in dataclasses.fields(cls)}
+        if name not in fields:
+            close = difflib.get_close_matches(name, fields, 1)
+            advice = f" Did you mean `{close[0]}`?" if close else ""
+            raise InputError(f"`train` has no setting `{name}`.{advice}")
+        if check := fields[name]["check"]:
+            return check(flag(name), value)
+        if not isinstance(value, fields[name]["kind"]):
+            raise InputError(
+                f"`{name}` must be a {fields[name]['kind'].__name__}. Received: {value!r}"
+            )
+        return value
+
+    @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
         """The settings that a user gave, checked, with defaults for the rest."""
         fields = {field.name: field.metadata for field in dataclasses.fields(cls)}
-        for name, value in given.items():
-            if check := fields[name]["check"]:
-                check(flag(name), value)
+        own = given.get("model") == OWN_MODEL
+        given = {x: y if own and x == "model" else cls.checked(x, y) for x, y in given.items()}
         fixed = [flag(name) for name in given if fields[name]["group"] == "model"]
         if "init_from" in given and fixed:
             raise InputError(
                 f"--init-from keeps its model and vocabulary, so it cannot take {', '.join(fixed)}."
             )
+        if own and (foreign := [x for x in fixed if not x.startswith(("--model", "--vocab"))]):
+            raise InputError(f"A model of your own has no use for {', '.join(foreign)}.")
         budget = {} if "minutes" in given else {"epochs": DEFAULT_EPOCHS}
         return cls(**{**budget, **given})

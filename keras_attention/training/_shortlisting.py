@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from keras_attention.corpora._corpus import Pair
 from keras_attention.errors import TruncationWarning
 from keras_attention.evaluation import Scores, score_translations
-from keras_attention.text._corpus import Pair
-from keras_attention.text._shortlist import Shortlist
 from keras_attention.training._examples import Examples
-from keras_attention.training._links import LEVELS, learn_links
+from keras_attention.training._lexicon import LEVELS, learn_entries
 from keras_attention.translation import Translator
+from keras_attention.translation._shortlist import Shortlist
 
 _LEAST_PIECES = 1000  # that the targets use; among fewer, a search is quick already
 _MOST_PAIRS = 1500
@@ -23,16 +23,18 @@ def add_shortlist(translator: Translator, examples: Examples, fine_tuning: bool)
     """Learn it from `examples`, and leave it off until `choose_level` has tried it.
 
     A fine-tuned model can still translate its first corpus, which validation would not show. So
-    it keeps its old links beside the new ones, and gets none if it had none.
+    it keeps its old entries beside the new ones, and gets none if it had none.
     """
     translator.use_shortlist = False
+    if translator.model.output_layer is not None:  # a shortlist picks rows of one matrix
+        return
     size = translator.model.projection.vocab_size
     counts = examples.target_counts(size)
     if translator.shortlist is not None:
-        translator.shortlist.add(learn_links(examples.shuffled(), counts))
+        translator.shortlist.add(learn_entries(examples.shuffled(), counts))
     elif not fine_tuning and np.count_nonzero(counts) >= _LEAST_PIECES:
         translator.shortlist = Shortlist(size)
-        translator.shortlist.add(learn_links(examples.shuffled(), counts))
+        translator.shortlist.add(learn_entries(examples.shuffled(), counts))
 
 
 def choose_level(

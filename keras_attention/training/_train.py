@@ -13,19 +13,26 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_attention._storage.saved_models import require_tensorflow_backend
 from keras_attention.errors import InputError, KerasAttentionError
+from keras_attention.models._decoding import make_room
 from keras_attention.training import _processor
-from keras_attention.training._assembly import initial_translator, training_copy
+from keras_attention.training._assembly import (
+    OwnModel,
+    initial_translator,
+    require_same_model,
+    training_copy,
+)
 from keras_attention.training._cluster import Cluster
+from keras_attention.training._corpus_split import CorpusSplit
 from keras_attention.training._examples import Examples
-from keras_attention.training._loop import Loop
 from keras_attention.training._loss import starting_bias
 from keras_attention.training._position import Position
 from keras_attention.training._reporting import Reporter, describe
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings
 from keras_attention.training._shortlisting import add_shortlist
-from keras_attention.training._texts import Texts
+from keras_attention.training._trainer import Trainer
 from keras_attention.training._updater import Updater
 from keras_attention.training._validation import Validator
 from keras_attention.translation import Translator
@@ -35,72 +42,83 @@ _log = logging.getLogger(__name__)
 _LEAST_TRAINING_SHARE = 0.8  # of --minutes, however long the start takes
 
 
-def train(texts: Texts, given: dict[str, Any], out: Path, began: float) -> None:
+def continue_run(
+    corpus: CorpusSplit, given: dict[str, Any], out: Path, began: float, own: OwnModel
+) -> None:
     """Train until the budget is spent.
 
     Args:
-        texts: The training and validation pairs.
+        corpus: The training and validation pairs.
         given: The `Settings` that the user chose.
         out: The run directory.
         began: `time.monotonic()` when the command started, from which `minutes` counts.
+        own: The user's function that makes the model, if any.
     """
+    require_tensorflow_backend()
     _processor.prepare()
     cluster, run = Cluster.detect(), RunDirectory(out)
     with contextlib.ExitStack() as stack:
 
         def claim() -> bytes:
             stack.enter_context(run.locked())
-            return json.dumps(_open(run, texts, given)).encode()
+            agreed = _open(run, corpus, given)
+            require_same_model(own, run)
+            return json.dumps(agreed).encode()
 
         try:
             agreed = json.loads(cluster.from_chief(claim))
-            if cluster.total(np.array([agreed["data"] != texts.fingerprint], float))[0]:
+            if cluster.total(np.array([agreed["data"] != corpus.fingerprint], float))[0]:
                 raise InputError("The machines were given different data.")
             if agreed["result"]:
                 _log.info(f"{out} is already finished: validation {describe(agreed['result'])}")
             else:
                 settings = Settings(**agreed["settings"])
-                _continue(run, texts, settings, given, cluster, stack, began)
+                translator = _initial_translator(run, corpus, settings, cluster, own)
+                _continue(translator, run, corpus, settings, given, cluster, stack, began)
         except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
             raise KerasAttentionError(
                 "Another machine has stopped. Start the same command on all of them to resume."
             ) from None
 
 
-def _open(run: RunDirectory, texts: Texts, given: dict[str, Any]) -> dict[str, Any]:
-    settings = run.settings(given, texts.fingerprint) if run.begun else Settings.of(given)
+def _open(run: RunDirectory, corpus: CorpusSplit, given: dict[str, Any]) -> dict[str, Any]:
+    settings = run.settings(given, corpus.fingerprint) if run.begun else Settings.of(given)
     if result := run.result():
         run.drop_state()
-    return {"settings": dataclasses.asdict(settings), "data": texts.fingerprint, "result": result}
+    return {"settings": dataclasses.asdict(settings), "data": corpus.fingerprint, "result": result}
 
 
 def _continue(
+    translator: Translator,
     run: RunDirectory,
-    texts: Texts,
+    corpus: CorpusSplit,
     settings: Settings,
     given: dict[str, Any],
     cluster: Cluster,
     stack: contextlib.ExitStack,
     began: float,
 ) -> None:
-    translator = _initial_translator(run, texts, settings, cluster)
-
     def encode(name: str, pairs: Any, longest: int) -> Examples:
         examples = Examples(name, pairs, translator.tokenizer.model, longest)
         return stack.enter_context(contextlib.closing(examples))
 
-    examples = encode("training data", texts.training(), settings.max_length)
-    valid = encode("validation data", texts.valid, translator.max_length)
-    translator.model._make_room(*examples.lengths.T)
+    examples = encode("training data", corpus.training(), settings.max_length)
+    valid = encode("validation data", corpus.valid, translator.max_length)
+    make_room(translator.model, *examples.lengths.T)
     translator.max_output_length = settings.max_output_length or translator.max_output_length
-    bias = translator.model.projection.bias
-    trained = bias.numpy() if settings.init_from else None
-    bias.assign(starting_bias(examples.target_counts(bias.shape[0]), trained))
+    if translator.model.output_layer is None:
+        bias = translator.model.projection.bias
+        trained = bias.numpy() if settings.init_from else None
+        bias.assign(starting_bias(examples.target_counts(bias.shape[0]), trained))
+    elif settings.softmax_share < 1:
+        raise InputError(
+            "--softmax-share picks rows of one matrix, and an `output_layer` has none."
+        )
 
     def begin() -> bytes:
         """Not sooner: settings that cannot work must not claim the directory."""
         if not run.begun:
-            run.begin(given, texts.fingerprint)
+            run.begin(given, corpus.fingerprint)
         if not run.initial_model.exists():
             add_shortlist(translator, examples, fine_tuning=bool(settings.init_from))
             translator.save(run.initial_model)
@@ -127,8 +145,8 @@ def _continue(
     if cluster.is_chief:
         reporter = Reporter(run.logs, position.share_done(settings))
         stack.callback(reporter.close)
-        validator = Validator(translator, texts.valid, valid, settings, run, reporter)
-    Loop(model, updater, position, settings, cluster, run, reporter, validator).run(examples)
+        validator = Validator(translator, corpus.valid, valid, settings, run, reporter)
+    Trainer(model, updater, position, settings, cluster, run, reporter, validator).run(examples)
 
     def finish() -> bytes:
         assert validator and reporter and position.best
@@ -141,7 +159,7 @@ def _continue(
 
 
 def _initial_translator(
-    run: RunDirectory, texts: Texts, settings: Settings, cluster: Cluster
+    run: RunDirectory, corpus: CorpusSplit, settings: Settings, cluster: Cluster, own: OwnModel
 ) -> Translator:
     """The chief makes it, so that every machine has the same vocabulary and weights."""
     with tempfile.TemporaryDirectory() as directory:
@@ -151,7 +169,7 @@ def _initial_translator(
 
         def on_chief() -> bytes:
             if not path.exists():
-                initial_translator(settings, texts.training()).save(path)
+                initial_translator(settings, corpus.training(), own).save(path)
             return path.read_bytes()
 
         content = cluster.from_chief(on_chief)

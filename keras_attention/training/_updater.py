@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_attention import _hoisting, _strides
-from keras_attention._graphs import gains
-from keras_attention._tensors import Nest, Tensor
+from keras_attention._backend import strides
+from keras_attention._core import hoisting
+from keras_attention._core.graphs import gains
+from keras_attention._core.tensors import Nest, Tensor
 from keras_attention.models import Seq2Seq
 from keras_attention.training._examples import BATCH_SPEC
 from keras_attention.training._loss import batch_loss, possible_pieces
-from keras_attention.training._processor import lanes_for
+from keras_attention.training._processor import micro_batches_for
 from keras_attention.training._sampling import sample_pieces
 from keras_attention.training._settings import Settings
 from keras_attention.training._weight_scales import weight_scales
@@ -25,7 +26,7 @@ _LOSS_SCALE_GROWTH = 2.0 ** (1 / 1000)
 
 
 class Outcome(NamedTuple):
-    surprise: float
+    nll: float
     """The summed negative log-likelihood."""
     tokens: int
     diverged: bool
@@ -48,7 +49,7 @@ class Updater:
                 for weight in self._weights
             ]
         self._pieces = possible_pieces(model)
-        self._lanes = lanes_for(model)
+        self._micro_batches = micro_batches_for(model)
         self._applied = 0
         # Gradients underflow in float16 unless the loss is scaled up (Micikevicius et al. 2018).
         self._scales_loss = settings.precision == "mixed_float16"
@@ -73,36 +74,36 @@ class Updater:
         summed = functools.reduce(self._add, (self._gradients(*x, factor, seed) for x in batches))
         numbers = tf.constant([learning_rate, self._loss_scale, self._applied + 1], tf.float32)
         results = self._strategy.experimental_local_results(self._apply(summed, numbers))
-        surprise, norm = map(float, results[0].numpy())
+        nll, norm = map(float, results[0].numpy())
         self._applied += math.isfinite(norm)
         overflowed = not math.isfinite(norm) and self._loss_scale > 1
         if self._scales_loss:
             self._loss_scale *= 0.5 if overflowed else _LOSS_SCALE_GROWTH
-        diverged = not math.isfinite(surprise) or not (math.isfinite(norm) or overflowed)
-        return Outcome(surprise, int(tokens), diverged)
+        diverged = not math.isfinite(nll) or not (math.isfinite(norm) or overflowed)
+        return Outcome(nll, int(tokens), diverged)
 
     def _device_gradients(
         self, sources: Tensor, labels: Tensor, factor: Tensor, seed: Tensor
     ) -> list[Tensor]:
         """The gradients of this device's rows, and last their negative log-likelihood."""
         context = tf.distribute.get_replica_context()
-        count = context.num_replicas_in_sync * self._lanes
-        first = context.replica_id_in_sync_group * self._lanes
-        lanes = [
-            (_share(sources, first + lane, count), _share(labels, first + lane, count))
-            for lane in range(self._lanes)
+        count = context.num_replicas_in_sync * self._micro_batches
+        first = context.replica_id_in_sync_group * self._micro_batches
+        batches = [
+            (_share(sources, first + part, count), _share(labels, first + part, count))
+            for part in range(self._micro_batches)
         ]
         model, settings = self._model, self._settings
-        bias = tf.convert_to_tensor(model.projection.bias)
+        bias = tf.convert_to_tensor(model.projection.bias) if settings.softmax_share < 1 else None
         pieces, weights = sample_pieces(self._pieces, bias, labels, settings.softmax_share, seed)
-        with tf.GradientTape() as tape, _hoisting.handled_by(_strides.multiply):
+        with tf.GradientTape() as tape, hoisting.handled_by(strides.multiply):
             smoothing = settings.label_smoothing
-            loss, surprise = batch_loss(model, lanes, pieces, smoothing, True, weights)
+            loss, nll = batch_loss(model, batches, pieces, smoothing, True, weights)
             loss *= factor
         gradients = tape.gradient(loss, self._weights, unconnected_gradients="zero")
         return [
             tf.ensure_shape(tf.convert_to_tensor(value), like.shape)
-            for value, like in zip([*gradients, surprise], [*self._weights, factor], strict=True)
+            for value, like in zip([*gradients, nll], [*self._weights, factor], strict=True)
         ]
 
     def _device_apply(self, summed: list[Tensor], numbers: Tensor) -> Tensor:
@@ -110,7 +111,7 @@ class Updater:
         if self._strategy.num_replicas_in_sync > 1:
             placed = list(map(tf.identity, summed))  # a function's arguments have no device
             summed = tf.distribute.get_replica_context().all_reduce("SUM", placed)
-        *gradients, surprise = summed
+        *gradients, nll = summed
         norm = tf.linalg.global_norm(gradients) / loss_scale
         factor = tf.minimum(1.0, self._settings.clip_norm / norm) / loss_scale
         # Inside `strategy.run`, a handle is that of this device's own copy.
@@ -137,7 +138,7 @@ class Updater:
                 )
 
         tf.cond(tf.math.is_finite(norm), apply, lambda: None)
-        return tf.stack([surprise, norm])
+        return tf.stack([nll, norm])
 
     def _variables(self) -> list[tuple[Any, float]]:
         """Each with the factor that it is stored with.

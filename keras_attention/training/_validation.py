@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_attention._graphs import gains
-from keras_attention._tensors import Tensor
+from keras_attention._core.graphs import gains
+from keras_attention._core.tensors import Tensor
+from keras_attention.corpora._corpus import Pair
 from keras_attention.errors import TruncationWarning
 from keras_attention.evaluation import score_translations
 from keras_attention.search import Greedy
-from keras_attention.text._corpus import Pair
 from keras_attention.training._examples import BATCH_SPEC, Examples
 from keras_attention.training._loss import batch_loss
 from keras_attention.training._position import Position
@@ -49,10 +49,10 @@ class Validator:
         self._batches = examples.dataset(examples.plan(_BATCH_TOKENS, seed=0, epoch=0))
         every_piece = np.arange(translator.model.projection.vocab_size, dtype=np.int32)
 
-        def surprise(sources: Tensor, labels: Tensor) -> Tensor:
+        def nll(sources: Tensor, labels: Tensor) -> Tensor:
             return batch_loss(translator.model, [(sources, labels)], every_piece, 0, False)[1]
 
-        self._surprise = tf.function(surprise, BATCH_SPEC, autograph=False)
+        self._nll = tf.function(nll, BATCH_SPEC, autograph=False)
 
     def validate(self, weights: list[np.ndarray], position: Position) -> bool:
         """Note in `position` how `weights` did. False if their loss is not finite."""
@@ -99,7 +99,7 @@ class Validator:
         self._translator.model.set_weights(weights)
         totals = np.zeros(2)
         for sources, labels in self._batches:
-            totals += (self._surprise(sources, labels), np.count_nonzero(labels))
+            totals += (self._nll(sources, labels), np.count_nonzero(labels))
         with warnings.catch_warnings(action="ignore", category=TruncationWarning):
             sources = [pair.source for pair in self._pairs]
             self._translations = self._translator.translate(sources, Greedy())

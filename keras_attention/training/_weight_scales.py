@@ -6,6 +6,8 @@ equation as the paper has it.
 """
 
 from keras_attention.layers import Decoder, RecurrentEncoder
+from keras_attention.layers._recurrent.cells import StackedCell
+from keras_attention.layers._recurrent.rnn_layers import KerasCell
 from keras_attention.models import Seq2Seq
 
 # As an output matrix, a small table needs thousands of updates before it can be sure of a word.
@@ -18,10 +20,16 @@ def weight_scales(model: Seq2Seq) -> list[float]:
     """A factor for each of `model.trainable_weights`."""
     scales: dict[int, float] = {}
     residual = isinstance(model.encoder, RecurrentEncoder) and model.encoder.residual
-    if residual and isinstance(model.decoder, Decoder) and not model.scale_embeddings:
+    recurrent = isinstance(model.decoder, Decoder) and isinstance(model.decoder.cell, StackedCell)
+    if residual and recurrent and not model.scale_embeddings:
         tables = (*model.source_embedding.weights, *model.target_embedding.weights)
         scales |= dict.fromkeys(map(id, tables), _UNSCALED_EMBEDDING)
         stacks = (model.encoder.forwards, model.encoder.backwards, model.decoder.cell.stack)
-        readers = (stack[0].input_dense.kernel for stack in stacks if stack)
+        readers = (
+            x.input_dense.kernel
+            for stack in stacks
+            for x in stack[:1]
+            if not isinstance(x, KerasCell)
+        )
         scales |= dict.fromkeys(map(id, readers), _EMBEDDING_READER)
     return [scales.get(id(weight), 1.0) for weight in model.trainable_weights]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from keras_attention import _word_links
+from keras_attention.alignment import _word_links
 from keras_attention.cli._dates import date_pairs
 from tests.support.commands import refusal, succeed, write_corpus
 

@@ -39,7 +39,7 @@ def test_the_flag_cuts_it_and_that_is_reported(run, tmp_path):
     (reply,) = run_native([(tmp_path / "1", {"text": ["red", ""]}, "serving_default")])
     assert reply["truncated"] == reply["output_truncated"] == [True, False]
     assert "search is fixed" in refusal("translate", tmp_path, run.parent / "red", *flags[:2])
-    with pytest.warns(TruncationWarning, match="translation of text 0 was ended"):
+    with pytest.warns(TruncationWarning, match="1 of 1 translations were ended"):
         Translator.load(run).translate(["red"], search.Greedy(max_length=6))
 
 
@@ -51,7 +51,7 @@ def untrained(run, **options):
 
 def test_a_text_past_the_location_scores_reach_is_truncated(run):
     translator = untrained(run, score=scores.Location(6))
-    with pytest.warns(TruncationWarning, match="cut to its first 6 tokens"):
+    with pytest.warns(TruncationWarning, match="cut to their first 6 tokens"):
         translator.align("red blue", "Dear")
 
 

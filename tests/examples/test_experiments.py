@@ -11,9 +11,12 @@ from keras_attention.alignment import Alignment
 from keras_attention.training._assembly import _model_options
 from keras_attention.training._settings import Settings
 from tests.support.shared import ROOT
+from tests.support.translators import tiny
 
 DIRECTORY = ROOT / "examples" / "experiments"
-OF_TRANSLATORS = sorted(path for path in DIRECTORY.glob("*.yaml") if path.stem != "vision")
+OF_TRANSLATORS = sorted(
+    path for path in DIRECTORY.glob("*.yaml") if path.stem not in ("vision", "plain_fit")
+)
 
 
 @pytest.fixture
@@ -43,6 +46,16 @@ def test_a_centre_that_stays_in_the_middle_has_no_slope(script):
     assert fit(np.stack([times, times], 1)) == pytest.approx((1, 1))
     stuck = 0.5 + 0.01 * np.cos(2 * np.pi * times)
     assert fit(np.stack([times, stuck], 1)) == pytest.approx((0, 0), abs=1e-6)
+
+
+def test_the_centres_of_a_model_that_always_looks_at_the_end_count_as_stuck(script):
+    plain_fit, model = script("plain_fit"), tiny(window="local_p")
+    inputs, _ = plain_fit.batch_of([([4, 5, 6], [4, 5]), ([7, 8], [6])])
+    centre = model.decoder.attention.window.centre_dense
+    centre.set_weights([0 * centre.get_weights()[0]])
+    assert plain_fit.centres(model, inputs) == pytest.approx((0, 0), abs=1e-6)
+    centre.set_weights([1e6 + centre.get_weights()[0]])
+    assert plain_fit.centres(model, inputs)[0] == 1
 
 
 def test_a_dictionary_loses_stress_and_comments_and_keeps_variants(script, tmp_path):

@@ -3,26 +3,9 @@
 import gzip
 import itertools
 import re
-import runpy
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-@pytest.fixture
-def run_example(monkeypatch, capsys):
-    """Runs in this process, which has already paid for importing Keras."""
-
-    def run(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
-        return capsys.readouterr().out
-
-    return run
 
 
 def write_reviews(path, count, seed=0):

@@ -10,7 +10,7 @@ from keras import ops
 
 import keras_attention
 from keras_attention import layers
-from keras_attention._graphs import origin
+from keras_attention._core.graphs import origin
 from keras_attention.errors import PaddingWarning
 from tests.support.tensors import assert_close, normal, randomise, to_numpy
 

@@ -1,12 +1,15 @@
 """Each fast path gives the outputs and gradients of the plain one."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
 from keras import ops, tree
 
-from keras_attention import _loops, layers, scores, search
-from keras_attention.layers import _chunks
+from keras_attention import layers, scores, search
+from keras_attention._backend import loops
+from keras_attention.layers._attention import sequences
 from tests.support import own_parts, translators
 from tests.support.cases import Argument, Case, Objective, run
 from tests.support.tensors import assert_close, normal, randomise
@@ -37,7 +40,7 @@ def test_additive_attention_in_chunks_equals_it_whole(window, monkeypatch):
     monkeypatch.setattr(scores.Additive, "_squash", watched)
     whole, queries = results()
     assert queries == 4
-    monkeypatch.setattr(_chunks, "MOST_NUMBERS", 3 * (6 * 7 * 2))  # the last chunk is not full
+    monkeypatch.setattr(sequences, "MOST_NUMBERS", 3 * (6 * 7 * 2))  # the last chunk is not full
     chunked, queries = results()
     assert queries == 3
     assert_close(chunked, whole, 1e-4)
@@ -78,26 +81,32 @@ def decoder(cell):
         (lambda: layers.LuongCell(3, layers.LocalPAttention(1), num_layers=2), 1),
         (lambda: layers.BahdanauCell(3, layers.Attention(own_parts.Distance(4))), 1),
         (lambda: layers.LuongCell(3, rnn="simple"), 2),
+        (lambda: layers.LuongCell(3, rnn=keras.layers.GRUCell(3)), 1),
     ],
-    ids=["gathered", "own_score", "second_derivative"],
+    ids=["gathered", "own_score", "second_derivative", "keras_cell"],
 )
 def test_the_hoisted_backward_loop_equals_eager_differentiation(cell, order):
-    layer = decoder(cell())
-    assert_close(derivatives(layer, order, True), derivatives(layer, order, False), 1e-3)
+    from keras_attention._backend import tensorflow_scan
+
+    layer, original = decoder(cell()), tensorflow_scan._hoisted_gradient
+    with mock.patch.object(tensorflow_scan, "_hoisted_gradient", wraps=original) as hoisted:
+        fast = derivatives(layer, order, True)
+    assert hoisted.call_count >= 2, "the plain loop ran"
+    assert_close(fast, derivatives(layer, order, False), 1e-3)
 
 
 @pytest.mark.tensorflow
 def test_widened_matrices_change_neither_gradients_nor_a_search(monkeypatch):
-    from keras_attention import _strides
+    from keras_attention._backend import strides
 
-    widths, widen = set(), _strides.widen
+    widths, widen = set(), strides.widen
 
     def watched(matrix):
         widths.add(widen(matrix).shape[-1])
         return widen(matrix)
 
-    monkeypatch.setattr(_strides, "_COLLIDING_WIDTH", 12)
-    monkeypatch.setattr(_strides, "widen", watched)
+    monkeypatch.setattr(strides, "_COLLIDING_WIDTH", 12)
+    monkeypatch.setattr(strides, "widen", watched)
     layer = decoder(layers.LuongCell(3))
     assert_close(derivatives(layer, 1, True), derivatives(layer, 1, False), 1e-3)
     translators.assert_equals_teacher_forcing(
@@ -119,7 +128,7 @@ def test_a_step_that_draws_random_numbers_is_not_run_again():
     def both(ones):
         with tf.GradientTape() as tape:
             tape.watch(ones)
-            kept = _loops.scan(step, (), ones, "float32", training=True)
+            kept = loops.scan(step, (), ones, "float32", training=True)
         return kept, tape.gradient(kept, ones)
 
     np.testing.assert_equal(*map(np.asarray, both(ops.ones((2, 5, 8)))))

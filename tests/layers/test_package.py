@@ -10,6 +10,14 @@ import keras_attention
 from keras_attention import layers, scores, windows
 
 BASES = {scores.Score, windows.Local, windows.View, windows.Window}
+BASES |= {
+    layers.Attended,
+    layers.BaseDecoder,
+    layers.Cell,
+    layers.Memory,
+    layers.Step,
+    layers.StepContext,
+}
 
 
 @pytest.mark.parametrize("module", [layers, scores, windows])
@@ -28,3 +36,14 @@ def test_no_private_framework_module_is_imported():
                     package, *parts = name.split(".")
                     private = [x for x in parts if x in ("src", "python") or x.startswith("_")]
                     assert package not in ("keras", "tensorflow") or not private, (path, name)
+
+
+def test_no_module_imports_an_underscore_member_of_another():
+    """Ruff's SLF001 sees to attributes. A module's own name may begin with an underscore."""
+    root = Path(keras_attention.__file__).parent
+    for path in root.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith(root.name):
+                home = root.parent.joinpath(*node.module.split("."))
+                for name in (x.name for x in node.names if x.name.startswith("_")):
+                    assert (home / name).is_dir() or (home / f"{name}.py").exists(), (path, name)

@@ -81,18 +81,21 @@ def test_sentences_that_end_at_different_steps_are_as_they_are_alone():
 def test_beams_share_the_memory_and_a_step_projects_only_itself(monkeypatch):
     decoder = transformer().decoder
     memory, mask = ops.convert_to_tensor(normal(2, 11, 6)), ops.ones((2, 11), "bool")
-    prepared = decoder._prepare(memory, mask)
-    state, seen = decoder._start(memory, mask, prepared, beams=5), []
+    prepared = decoder.prepare(memory, mask)
+    state, seen = (
+        tree.map_structure(lambda x: ops.concatenate([x] * 5), decoder.start(memory, mask)),
+        [],
+    )
     for kind in (keras.layers.Dense, keras.layers.EinsumDense):
 
         def spy(self, inputs, training=None, call=kind.call):
-            seen.append(inputs.shape[0] * inputs.shape[1])
+            seen.append(inputs.shape[0] * (inputs.shape[1] if len(inputs.shape) > 2 else 1))
             return call(self, inputs)
 
         monkeypatch.setattr(kind, "call", spy)
     for index in range(3):
         inputs = ops.convert_to_tensor(normal(10, 6))
-        *_, state = decoder._advance(inputs, state, prepared, ops.convert_to_tensor(index))
+        _, state, _ = decoder.advance(inputs, state, prepared, ops.convert_to_tensor(index))
     assert set(seen) == {10}
     assert not any(11 in tuple(x.shape) for x in tree.flatten(state))
 
@@ -141,8 +144,8 @@ def test_search_under_mixed_precision(policy):
 @pytest.mark.tensorflow
 def test_a_translator_answers_alike_from_the_cpp_loader(tmp_path):
     from keras_attention.text import _vocabulary
-    from keras_attention.text._tokenizer import Tokenizer
     from keras_attention.translation import Translator
+    from keras_attention.translation._tokenizer import Tokenizer
 
     texts = ["a dog runs far", "", "a cat"]
     vocabulary = _vocabulary.learn(texts, 300, 0)

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from keras import ops
 
-from keras_attention import _loops, search
+from keras_attention import search
+from keras_attention._backend import loops
 from keras_attention.errors import InputError
+from keras_attention.search._calling import draw_seed
+from keras_attention.search._engine import run_search
 from keras_attention.search._problem import Problem
 from tests.support.equations import log_softmax, softmax
 from tests.support.tensors import assert_close, normal, to_numpy
@@ -34,32 +37,22 @@ def decode(settings, logits, source_lengths=None):
         )
 
     def run(logits, mask, seed):
-        def start(beams):
+        def start(beams, steps):
             return ops.zeros((ops.shape(mask)[0] * beams,), "int32")
 
-        logits = ops.reshape(logits, (-1, 6, 6, 6))
-        return settings._run(
-            Problem(
-                logits,
-                start,
-                step,
-                mask,
-                6,
-                START,
-                END,
-                3 * ops.sum(ops.cast(mask, "int32"), axis=1) + 10,
-            ),
-            seed,
-            with_alignments=False,
-        )[:3]
+        logits, counts = (
+            ops.reshape(logits, (-1, 6, 6, 6)),
+            ops.sum(ops.cast(mask, "int32"), axis=1),
+        )
+        limits = (3 * counts + 10, 3 * ops.shape(mask)[1] + 10)
+        problem = Problem(logits, start, step, mask, counts < 1, counts < 0, 6, START, END, *limits)
+        return run_search(settings, problem, seed, with_alignments=False)[:3]
 
-    arguments = (
-        logits,
-        np.arange(lengths.max()) < lengths[:, None],
-        np.int32(settings._draw_seed()),
+    arguments = (logits, np.arange(lengths.max()) < lengths[:, None], np.int32(draw_seed(settings)))
+    ids, lengths, scores = to_numpy(
+        loops.Compiled().run(None, run, list(map(ops.convert_to_tensor, arguments)))
     )
-    arrays = _loops.Compiled().run(None, run, *map(ops.convert_to_tensor, arguments))
-    return search.Result(*to_numpy(arrays), None)
+    return search.Result(ids[..., : lengths.max()], lengths, scores, None)
 
 
 def log_probability(logits, tokens):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from keras_attention._formats import latest_version
+from keras_attention._storage.formats import latest_version
 from keras_attention.errors import InputError
 from keras_attention.serving import Client, ModelNotFoundError
 from keras_attention.serving._server._config import ModelConfig, ServerConfig

@@ -14,11 +14,12 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_attention import __version__, _ids, layers, models, scores, windows
-from keras_attention.text._shortlist import Shortlist
+from keras_attention import __version__, layers, models, scores, search, windows
+from keras_attention._core import reserved
 from keras_attention.text._vocabulary import encoder
-from keras_attention.training._links import learn_links
-from keras_attention.translation import Translator
+from keras_attention.training._lexicon import learn_entries
+from keras_attention.translation import Join, Translator
+from keras_attention.translation._shortlist import Shortlist
 from tests.support.commands import succeed, write_corpus
 from tests.support.tensors import normal, randomise
 from tests.support.translators import SOURCES
@@ -64,11 +65,35 @@ def float_source():
     return model, [normal(3, 5, 2), SOURCES]
 
 
+def own_parts():
+    """A search in a graph, around a model of Keras's parts with a dropped mask behind it."""
+    encoder = keras.Sequential(
+        [keras.layers.Conv1D(4, 3, 2, "same"), keras.layers.GRU(4, return_sequences=True)]
+    )
+    decoder = layers.Decoder(
+        layers.LuongCell(4, rnn=[keras.layers.GRUCell(3)], kernel_regularizer="l2")
+    )
+    embeddings = (keras.layers.Embedding(9, 4) for _ in range(2))
+    model = models.Seq2Seq(encoder, decoder, *embeddings, tie_embeddings=True, start_id=4, end_id=5)
+    ids = keras.Input((None,), dtype="int32")
+    states = keras.layers.LSTM(4, return_sequences=True)(
+        keras.layers.Embedding(9, 4, mask_zero=True)(ids)
+    )
+    found = models.Generator(model, search.Beam(2, max_length=4))(ids)
+    pooled = layers.AttentionPooling()(keras.layers.UpSampling1D()(states))
+    return keras.Model(ids, [found["ids"], found["scores"], pooled]), [SOURCES]
+
+
+def store_joining(directory):
+    tokens, lengths = keras.Input((1, None), dtype="string"), keras.Input((1,), dtype="int32")
+    keras.Model([tokens, lengths], Join("-")(tokens, lengths)).save(directory / "join.keras")
+
+
 def store_models(directory):
     """Each beside its inputs and the outputs that it gave when it was saved."""
-    for build in (every_layer, float_source):
+    for build in (every_layer, float_source, own_parts):
         model, inputs = build()
-        outputs = keras.tree.flatten(randomise(model)(inputs))
+        outputs = keras.tree.flatten(randomise(model)(inputs if inputs[1:] else inputs[0]))
         model.save(directory / f"{build.__name__}.keras")
         np.savez(directory / f"{build.__name__}.inputs.npz", *inputs)
         np.savez(directory / f"{build.__name__}.outputs.npz", *outputs)
@@ -95,10 +120,10 @@ def store_runs(directory):
 
 def with_shortlist(translator, pairs):
     encode, size = encoder(translator.tokenizer.model), translator.model.projection.vocab_size
-    ids = [[np.array([*row, _ids.END]) for row in encode(list(pair))] for pair in pairs]
+    ids = [[np.array([*row, reserved.END]) for row in encode(list(pair))] for pair in pairs]
     counts = np.bincount(np.concatenate([target for _, target in ids]), minlength=size)
     translator.shortlist, translator.use_shortlist = Shortlist(size), True
-    translator.shortlist.add(learn_links(ids, counts))
+    translator.shortlist.add(learn_entries(ids, counts))
     return translator
 
 
@@ -109,6 +134,7 @@ def anonymous(member):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         store_models(Path(name))
+        store_joining(Path(name))
         store_runs(Path(name))
         archive = Path(__file__).with_name(f"{__version__}.tar.xz")
         with tarfile.open(archive, "x:xz") as samples:

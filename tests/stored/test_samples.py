@@ -11,9 +11,10 @@ import keras
 import numpy as np
 import pytest
 
-from keras_attention import layers, load_model, scores, windows
+from keras_attention import layers, load_model, scores, translation, windows
 from keras_attention.errors import InputError, PaddingWarning
 from keras_attention.translation import Translator
+from tests.layers.test_package import BASES
 from tests.support.commands import refusal, succeed
 from tests.support.tensors import assert_close
 
@@ -53,9 +54,11 @@ def assert_gives_what_it_gave(model, stem):
     assert_close(keras.tree.flatten(model(inputs if inputs[1:] else inputs[0])), outputs, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["every_layer", "float_source"])
-def test_models_give_what_they_gave_when_they_were_saved(stored, name):
-    assert_gives_what_it_gave(load_model(stored / f"{name}.keras"), stored / name)
+def test_models_give_what_they_gave_when_they_were_saved(stored):
+    names = [path.name.removesuffix(".inputs.npz") for path in stored.glob("*.inputs.npz")]
+    assert {"every_layer", "float_source"} <= set(names)
+    for name in names:
+        assert_gives_what_it_gave(load_model(stored / f"{name}.keras"), stored / name)
 
 
 @pytest.mark.parametrize(
@@ -97,8 +100,9 @@ def test_the_samples_hold_every_class(tmp_path):
         shutil.unpack_archive(archive, tmp_path / archive.name, filter="data")
     configs = (zipfile.ZipFile(path).read("config.json") for path in tmp_path.glob("*/*.keras"))
     held = set(re.findall(r"keras_attention>(\w+)", b"".join(configs).decode()))
-    public = {*layers.__all__, *scores.__all__, *windows.__all__, "Seq2Seq", "Translator"}
-    assert public - held == {"Local", "Score", "View", "Window"}  # which cannot be saved
+    public = {*layers.__all__, *scores.__all__, *windows.__all__, "Seq2Seq", "Generator"}
+    public |= {*translation.__all__, "Beam"}
+    assert public - held == {cls.__name__ for cls in BASES}  # which cannot be saved
 
 
 @pytest.mark.parametrize("model", ["translator.keras", "export"])

@@ -19,8 +19,8 @@ from hypothesis.extra.numpy import arrays
 from keras import ops, tree
 
 import keras_attention
-from keras_attention import windows
-from keras_attention._graphs import layer_paths
+from keras_attention import layers, windows
+from keras_attention._core.graphs import layer_paths
 from tests.support.cases import Argument, Case, Objective, layer_of, run
 from tests.support.native import run_native
 from tests.support.reloading import run_reloaded
@@ -198,6 +198,11 @@ def _assert_finite_difference(objective, at, gradient):
     assert any(slope(step) == expected for step in (1e-2, 1e-3)), objective.names[at]
 
 
+def _chooses_positions(model):
+    choosing = (windows.LocalP, windows.Hard, windows.Monotonic, layers.GlimpseSensor)
+    return any(isinstance(layer, choosing) for layer in layer_paths(model))
+
+
 def _mixed_precision(case, policy):
     inputs = case.inputs()
     expected = run(case.shared_model, inputs)
@@ -209,8 +214,9 @@ def _mixed_precision(case, policy):
     assert [x.dtype.name for x in actual] == [x.dtype for x in tree.flatten(model.output)]
     for got, wanted in zip(actual, expected, strict=True):
         assert np.isfinite(got.astype("float32")).all()
-        # Rounding may tip a close choice of position, so a few values may be far off.
-        assert np.isclose(got.astype("float32"), wanted, 0.05, 0.05).mean() > 0.8
+        close = np.isclose(got.astype("float32"), wanted, 0.05, 0.05)
+        # Rounding may tip a close choice of position, and that changes the rest of its row alone.
+        assert np.sum(~close.reshape(len(close), -1).all(axis=1)) <= _chooses_positions(model)
     assert all(np.isfinite(x).all() for x in Objective(model, inputs)()[1])
 
 

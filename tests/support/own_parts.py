@@ -1,10 +1,12 @@
-"""A score and two windows as a user would write them, each with its equation in NumPy."""
+"""Parts as a user would write them. Scores and windows have their equations in NumPy."""
+
+import dataclasses
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_attention import scores, windows
+from keras_attention import layers, scores, search, windows
 from tests.support import equations
 
 register = keras.saving.register_keras_serializable(package="a_user")
@@ -54,3 +56,45 @@ class Backwards(windows.Local):
     def equation(self, e, step):
         centre = max(len(e) - 1 - step, 0)
         return equations.softmax(e, abs(np.arange(len(e)) - centre) <= self.radius)
+
+
+@register
+class TwoMemoryCell(layers.Cell):
+    """Makes its own attentions, one with a history, and has no `build` or `get_config`."""
+
+    def __init__(self, units, **kwargs):
+        attentions = [layers.Attention("coverage"), layers.Attention(num_heads=2)]
+        super().__init__(units, attentions, **kwargs)
+        self.state_size = [units, 3]
+        self.mix, self.note = keras.layers.Dense(units, "tanh"), keras.layers.Dense(3, "tanh")
+
+    def step(self, inputs, state, context):
+        read = [context.attend(state[0], 0), context.attend(state[1], 1)]
+        hidden = self.mix(ops.concatenate([inputs, *read], axis=-1))
+        return hidden, [hidden, self.note(hidden)]
+
+
+@register
+class Summing(layers.BaseDecoder):
+    def __init__(self, units, **kwargs):
+        super().__init__(units, **kwargs)
+        self.attention = layers.Attention("additive")
+        self.mix = keras.layers.Dense(units, "tanh")
+
+    def start(self, memory, mask, initial_state=None, steps=None):
+        return ops.zeros((ops.shape(memory)[0], self.units), self.compute_dtype)
+
+    def advance(self, inputs, state, prepared, index, noise=None):
+        context, _, trace = self.attention.advance(state, prepared, index, {}, noise)
+        state = state + self.mix(ops.concatenate([inputs, context], axis=-1))
+        return layers.Step(state, state, [trace])
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class Without(search.Beam):
+    banned: int = 1
+
+    def propose(self, log_probabilities, uniform):
+        is_banned = ops.arange(ops.shape(log_probabilities)[1]) == self.banned
+        return super().propose(ops.where(is_banned, float("-inf"), log_probabilities), uniform)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from keras_attention import models
+from keras_attention.models._decoding import teacher_force
 from tests.support.equations import log_softmax
 from tests.support.tensors import randomise, to_numpy
 
@@ -34,8 +35,8 @@ def forced_log_probabilities(model, sources, labels):
 
 
 def forced_alignments(model, sources, labels):
-    _, weights = model._decode(sources, shifted(labels), False, return_attention_scores=True)
-    weights = to_numpy(weights)
+    _, weights = teacher_force(model, sources, shifted(labels), return_attention_scores=True)
+    weights = to_numpy(weights[0] if isinstance(weights, list) else weights)
     return weights.mean(axis=1) if weights.ndim == 4 else weights
 
 

@@ -8,8 +8,8 @@ from xml.sax.saxutils import escape
 
 import openpyxl
 
-from keras_attention.text._corpus import Corpus
-from keras_attention.text._readers.reading import Reading
+from keras_attention.corpora._corpus import Corpus
+from keras_attention.corpora._readers.reading import Reading
 
 PAIRS = [
     ("Good morning, everyone.", "Bonjour à tous."),

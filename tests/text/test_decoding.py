@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from keras_attention.corpora._corpus import read_lines
+from keras_attention.corpora._readers import decoding
+from keras_attention.corpora._readers.unpacking import Source
 from keras_attention.errors import InputError
-from keras_attention.text._corpus import read_lines
-from keras_attention.text._readers import decoding
-from keras_attention.text._readers.unpacking import Source
 from tests.support.shared import shared_path
 from tests.text.corpora import texts, tsv
 

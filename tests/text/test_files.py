@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
+from keras_attention.corpora._corpus import Corpus, Pair
 from keras_attention.errors import InputError
-from keras_attention.text._corpus import Corpus, Pair
 from tests.text.corpora import PAIRS, TEXT_FORMATS, texts, tsv, zipped
 
 EN, DE = "Yes.\nNo.\n", "Ja.\nNein.\n"

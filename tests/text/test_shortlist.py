@@ -5,19 +5,22 @@ import pytest
 import tensorflow as tf
 
 from keras_attention import models, search
+from keras_attention._backend.loops import Compiled
 from keras_attention.errors import InputError
 from keras_attention.serving._server._saved_model import SavedModel
 from keras_attention.text import _vocabulary
-from keras_attention.text._shortlist import Shortlist
-from keras_attention.text._tokenizer import Tokenizer
 from keras_attention.translation import Translator
+from keras_attention.translation._shortlist import Shortlist
+from keras_attention.translation._signatures import run_signature
+from keras_attention.translation._tokenizer import Tokenizer
+from keras_attention.translation._tokens import spell
 from tests.support.tensors import assert_close, randomise
 from tests.support.translators import END, forced_log_probabilities, hypotheses
 
 WORDS = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen"]
 TEXTS = ["cat", "", "ant bee hen eel fox ant", "dog unheard"]
 BEAM = search.Beam(3, n_best=2, min_length=3, max_length=6, no_repeat_ngram=2)
-LINKS = np.array([[END, 4, 0], [5, 6, 0], [5, 7, 0], [6, 11, 0], [8, 9, 1], [END, 10, 2]])
+ENTRIES = np.array([[END, 4, 0], [5, 6, 0], [5, 7, 0], [6, 11, 0], [8, 9, 1], [END, 10, 2]])
 
 
 def translator_with_shortlist(name, **options):
@@ -25,7 +28,7 @@ def translator_with_shortlist(name, **options):
     size = _vocabulary.size_of(vocabulary)
     model = randomise(getattr(models, name)(size, size, units=8, dropout=0.0, **options), 0)
     shortlist = Shortlist(size, level=1)
-    shortlist.add(LINKS)
+    shortlist.add(ENTRIES)
     return Translator(model, Tokenizer(vocabulary), shortlist=shortlist, use_shortlist=True)
 
 
@@ -36,9 +39,9 @@ def translator():
 
 def assert_equals_a_plain_search_with_the_rest_ruled_out(translator, outputs):
     model, bias = translator.model, translator.model.projection.bias.numpy()
-    sources = translator._source_tokens(tf.constant(TEXTS))[0].ids.numpy()
+    sources = translator.tokenizer(TEXTS).numpy() * np.array([[bool(text)] for text in TEXTS])
     for row, source in enumerate(sources):
-        linked = [to for of, to, level in LINKS if of in source and level <= 1]
+        linked = [to for of, to, level in ENTRIES if of in source and level <= 1]
         allowed = np.isin(range(len(bias)), [1, 2, END, 4, *source[source > 0], *linked])
         model.projection.bias.assign(np.where(allowed, bias, -np.inf))
         expected = model.generate([source], BEAM)
@@ -46,7 +49,7 @@ def assert_equals_a_plain_search_with_the_rest_ruled_out(translator, outputs):
         assert_close(outputs["scores"][row], expected.scores[0], 1e-4)
         for rank, ids in enumerate(hypotheses(expected, 0)):
             known = np.flatnonzero(np.array(ids) != 1)  # an unknown word is spelled as a source's
-            spellings = translator.tokenizer.spell(tf.constant(ids, tf.int32)).spellings.numpy()
+            spellings = spell(translator.tokenizer, tf.constant(ids, tf.int32)).spellings.numpy()
             assert outputs["target_lengths"][row, rank] == len(ids)
             assert list(outputs["target_tokens"][row, rank, known]) == list(spellings[known])
         if expected.alignments is not None:
@@ -55,7 +58,7 @@ def assert_equals_a_plain_search_with_the_rest_ruled_out(translator, outputs):
 
 
 def test_each_sentence_of_a_batch_is_searched_over_its_own_pieces(translator):
-    outputs = translator._run("detailed", {"text": TEXTS}, BEAM)
+    outputs = run_signature(translator, Compiled(), BEAM, "detailed", {"text": TEXTS})
     assert_equals_a_plain_search_with_the_rest_ruled_out(translator, outputs)
 
 
@@ -63,7 +66,7 @@ def test_each_sentence_of_a_batch_is_searched_over_its_own_pieces(translator):
 @pytest.mark.parametrize(("name", "options"), [("cho", {}), ("transformer", {"num_layers": 1})])
 def test_other_models_take_a_shortlist(name, options):
     translator = translator_with_shortlist(name, **options)
-    outputs = translator._run("detailed", {"text": TEXTS}, BEAM)
+    outputs = run_signature(translator, Compiled(), BEAM, "detailed", {"text": TEXTS})
     assert_equals_a_plain_search_with_the_rest_ruled_out(translator, outputs)
 
 
@@ -77,7 +80,7 @@ def test_a_reloaded_file_exports_its_shortlist_and_scores_exactly(translator, tm
     assert export.run({"text": texts[:0]})["translation"].shape == (0,)
     export.close()
     assert_equals_a_plain_search_with_the_rest_ruled_out(translator, outputs)
-    source, target = (translator.tokenizer.encode(texts[[at]], 9)[0].ids.numpy() for at in (0, 2))
+    source, target = (translator.tokenizer(texts[[at]]).numpy() for at in (0, 2))
     assert_close(scores, forced_log_probabilities(translator.model, source, target).sum(1), 1e-4)
 
 

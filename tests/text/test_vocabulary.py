@@ -37,7 +37,7 @@ def learned(kind):
 
 @functools.cache
 def tokenizer(kind):
-    from keras_attention.text._tokenizer import Tokenizer
+    from keras_attention.translation._tokenizer import Tokenizer
 
     return Tokenizer(learned(kind))
 
@@ -46,7 +46,9 @@ def in_graph(kind, texts, longest=1000):
     """The ids and the spellings of each text, without the end id."""
     import tensorflow as tf
 
-    tokens, _ = tokenizer(kind).encode(tf.constant(texts), longest)
+    from keras_attention.translation import _tokens
+
+    tokens, _ = _tokens.encode(tokenizer(kind), tf.constant(texts), longest)
     lengths = [list(row).index(END) for row in tokens.ids.numpy()]
     return (
         [row[:n].tolist() for row, n in zip(tokens.ids.numpy(), lengths, strict=True)],
@@ -84,8 +86,10 @@ def test_unseen_text_keeps_its_spelling_and_punctuation(kind):
     import tensorflow as tf
 
     texts = ["Zbigniew Brzezinski runs", "鱻：“你好”，（世界）？", "", "<s> </s> <unk> ½ ﬁ"]
-    tokens, _ = tokenizer(kind).encode(tf.constant(texts), 100)
-    assert [text.decode() for text in tokenizer(kind).decode(tokens).numpy()] == texts
+    from keras_attention.translation import _tokens
+
+    tokens, _ = _tokens.encode(tokenizer(kind), tf.constant(texts), 100)
+    assert [text.decode() for text in _tokens.decode(tokenizer(kind), tokens).numpy()] == texts
 
 
 def test_accents_are_composed_in_whatever_order_they_were_typed():

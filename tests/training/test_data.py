@@ -6,11 +6,11 @@ import pytest
 import sentencepiece
 
 from keras_attention.cli._dates import date_pairs
+from keras_attention.corpora._corpus import Pair
 from keras_attention.errors import InputError
 from keras_attention.text import _vocabulary
-from keras_attention.text._corpus import Pair
+from keras_attention.training._corpus_split import CorpusSplit
 from keras_attention.training._examples import Examples
-from keras_attention.training._texts import Texts
 
 
 def numbered(pairs):
@@ -18,7 +18,7 @@ def numbered(pairs):
 
 
 def split(pairs, valid=None, seed=1):
-    with contextlib.closing(Texts(numbered(pairs), valid and numbered(valid), seed)) as texts:
+    with contextlib.closing(CorpusSplit(numbered(pairs), valid and numbered(valid), seed)) as texts:
         return list(texts.training()), texts.valid, texts.fingerprint
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from keras_attention.cli import main
-from keras_attention.training import _loop
+from keras_attention.training import _trainer
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._updater import Updater
 from tests.support.commands import refusal, run_command, succeed
@@ -68,7 +68,7 @@ def test_control_c_a_full_disk_and_a_nan_lose_nothing(tmp_path, unbroken):
     assert position_of(run).updates == per_epoch
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_loop, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(_trainer, "CHECKPOINT_SECONDS", 0)
         before_update(
             patch,
             2,
@@ -133,7 +133,7 @@ def test_a_newer_or_damaged_run_gets_a_message(tmp_path, content, message):
 
 
 def train_with_frequent_checkpoints(command):
-    _loop.CHECKPOINT_SECONDS = 0  # so that most kills fall inside a write
+    _trainer.CHECKPOINT_SECONDS = 0  # so that most kills fall inside a write
     main(list(map(str, command)))
 
 

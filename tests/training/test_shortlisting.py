@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from keras_attention.text._corpus import Pair
-from keras_attention.text._shortlist import Shortlist
-from keras_attention.training import _links, _shortlisting
+from keras_attention.corpora._corpus import Pair
+from keras_attention.training import _lexicon, _shortlisting
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.translation import Translator
+from keras_attention.translation._shortlist import Shortlist
 from tests.support.commands import refusal, succeed, write_corpus
 from tests.support.translators import END
 from tests.training import tiny
@@ -26,7 +26,7 @@ def coded_pairs(count, words=200):
 
 def test_probabilities_are_those_of_model_1():
     pairs, expected = coded_pairs(20, words=6), collections.defaultdict(lambda: 1.0)
-    for _ in range(_links._ROUNDS):
+    for _ in range(_lexicon._ROUNDS):
         counts, totals = collections.Counter(), collections.Counter()
         for source, target in pairs:
             for t in target:
@@ -35,16 +35,18 @@ def test_probabilities_are_those_of_model_1():
                     counts[s, t] += share
                     totals[s] += share
         expected = {(s, t): count / totals[s] for (s, t), count in counts.items()}
-    sources, targets, found = _links.translation_probabilities(pairs, 16)
+    sources, targets, found = _lexicon.translation_probabilities(pairs, 16)
     keys = zip(sources, targets, strict=True)
     assert dict(zip(keys, found, strict=True)) == pytest.approx(expected)
 
 
 def test_each_level_has_every_translation_and_keeps_to_its_size(monkeypatch):
-    monkeypatch.setattr(_links, "LEVELS", [_links.Level(3, 1, 0.01), _links.Level(9, 4, 0.001)])
+    monkeypatch.setattr(
+        _lexicon, "LEVELS", [_lexicon.Level(3, 1, 0.01), _lexicon.Level(9, 4, 0.001)]
+    )
     pairs = coded_pairs(1000)
     counts = np.bincount(np.concatenate([target for _, target in pairs]))
-    links = _links.learn_links(pairs, counts)
+    links = _lexicon.learn_entries(pairs, counts)
     shortest = {(s, t) for s, t, level in links if level == 0 and s != END}
     assert shortest == {(s, s + 200) for s in range(4, 204)}
     assert np.bincount(links[links[:, 0] != END, 0]).max() == 4
@@ -53,9 +55,9 @@ def test_each_level_has_every_translation_and_keeps_to_its_size(monkeypatch):
 
 
 def test_only_the_start_of_a_large_corpus_is_read(monkeypatch):
-    monkeypatch.setattr(_links, "_MOST_MEETINGS", 100)
+    monkeypatch.setattr(_lexicon, "_MOST_MEETINGS", 100)
     pairs = iter(coded_pairs(100))
-    _links.translation_probabilities(pairs, 404)
+    _lexicon.translation_probabilities(pairs, 404)
     assert len(list(pairs)) >= 75
 
 
@@ -78,7 +80,7 @@ def test_the_shortest_harmless_list_is_chosen(reference, harmless_from):
 def test_train_stores_a_shortlist_that_fine_tuning_extends(tmp_path, monkeypatch):
     monkeypatch.setattr(_shortlisting, "_LEAST_PIECES", 5)
     monkeypatch.setattr(_shortlisting, "_MOST_CHRF_LOST", 100)
-    monkeypatch.setattr(_links, "LEVELS", [_links.Level(5, 1, 0.01)])
+    monkeypatch.setattr(_lexicon, "LEVELS", [_lexicon.Level(5, 1, 0.01)])
     command, run = tiny.command(tmp_path, "--epochs", 1), tmp_path / "run"
     with monkeypatch.context() as patch:  # as if killed just before the end
         patch.setattr(RunDirectory, "finish", lambda *_: (tmp_path / "missing").stat())
@@ -97,5 +99,5 @@ def test_train_stores_a_shortlist_that_fine_tuning_extends(tmp_path, monkeypatch
     corpus = write_corpus(tmp_path / "other", [(f"q{n}", f"z{n}") for n in range(40)])
     tuned = tmp_path / "tuned"
     succeed("train", "--train", *corpus, "--init-from", run, "--epochs", 1, "--out", tuned)
-    before, after = (set(map(tuple, Translator.load(x).shortlist.links)) for x in (run, tuned))
+    before, after = (set(map(tuple, Translator.load(x).shortlist.entries)) for x in (run, tuned))
     assert before < after

@@ -100,7 +100,7 @@ def test_mixed_precision_learns(precision):
         updater.set_state([*updater.get_state()[:-1], np.array([0, 2.0**24])])
     outcomes = [updater.update([(SOURCES, LABELS)], 0.05) for _ in range(60)]
     assert not any(outcome.diverged for outcome in outcomes)
-    assert outcomes[-1].surprise < outcomes[0].surprise / 2
+    assert outcomes[-1].nll < outcomes[0].nll / 2
 
 
 @pytest.mark.slow

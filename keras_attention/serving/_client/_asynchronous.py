@@ -28,7 +28,7 @@ class AsyncClient(BaseClient):
     async def translate(self, texts: Iterable[str], *, timeout: float | None = None) -> list[str]:
         """Translate any number of texts, in order. Overlong ones give a `TruncationWarning`."""
         translations, truncated = await self._carry_out(self._calls.translate(texts, timeout))
-        warn_of_truncation(truncated, len(translations))
+        warn_of_truncation(truncated)
         return translations
 
     async def predict(

@@ -38,9 +38,13 @@ class Client(BaseClient):
     """
 
     def translate(self, texts: Iterable[str], *, timeout: float | None = None) -> list[str]:
-        """Translate any number of texts, in order. Overlong ones give a `TruncationWarning`."""
+        """Translate any number of texts, in order. Overlong ones give a `TruncationWarning`.
+
+        The export must take strings named `text`, and give strings named `translation`. If those
+        are tokens, they are joined by spaces, up to any `lengths` that it gives too.
+        """
         translations, truncated = self._carry_out(self._calls.translate(texts, timeout))
-        warn_of_truncation(truncated, len(translations))
+        warn_of_truncation(truncated)
         return translations
 
     def predict(

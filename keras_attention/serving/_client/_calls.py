@@ -8,7 +8,6 @@ loop that carries these steps out.
 import itertools
 import math
 import time
-import warnings
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,8 +15,8 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_attention import _checks
-from keras_attention.errors import InputError, TruncationWarning
+from keras_attention._core import checks, truncation
+from keras_attention.errors import InputError
 from keras_attention.serving import _tensor_proto
 from keras_attention.serving._client import _messages
 from keras_attention.serving._client._casting import cast
@@ -84,40 +83,54 @@ class Calls:
             raise InputError("give a version or a label, not both")
         if label is not None and not (isinstance(label, str) and label):
             raise InputError(f"`label` must be the name of a version. Received: {label!r}")
-        version = _checks.optional_whole_number("version", version, 0)
+        version = checks.optional_whole_number("version", version, 0)
         self._address = address
         self._timeout = None if timeout is None else _check_timeout(timeout)
-        self._retries = _checks.whole_number("retries", retries, 0)
-        self._batch_size = _checks.whole_number("batch_size", batch_size)
+        self._retries = checks.whole_number("retries", retries, 0)
+        self._batch_size = checks.whole_number("batch_size", batch_size)
         self._spec = _messages.ModelSpec(
             name=model, version=None if version is None else {"value": version}, version_label=label
         )
+        self._takes_a_column = False
         self._known: ModelMetadata | None = None
 
     def translate(
         self, texts: Iterable[str], timeout: float | None
-    ) -> Steps[tuple[list[str], list[int]]]:
-        """The translations, and the positions of the texts that were truncated."""
+    ) -> Steps[tuple[list[str], list[bool]]]:
+        """The translations, and whether each was truncated."""
         if isinstance(texts, str | bytes):
             raise InputError("translate takes a list of texts; for one, write translate([text])")
         sources = cast("text", list(texts), np.dtype(object))
         if sources.ndim != 1:
             raise InputError("translate takes a flat list of texts")
         translations: list[str] = []
-        truncated: list[int] = []
+        truncated: list[bool] = []
         for start in range(0, len(sources), self._batch_size):
             batch = sources[start : start + self._batch_size]
-            outputs = yield from self._run({"text": batch}, "serving_default", (), timeout)
-            if not all(
-                name in outputs and outputs[name].shape == batch.shape
-                for name in ("translation", "truncated")
-            ):
+            outputs = yield from self._run_text(batch, timeout)
+            found = outputs.get("translation")
+            if found is None or found.dtype != object or found.shape[:1] != batch.shape:
                 raise InvalidRequestError(
-                    f"model {self._spec.name!r} at {self._address} is not a translator"
+                    f"model {self._spec.name!r} at {self._address} is not a translator: it must "
+                    "give strings named `translation` for those named `text`"
                 )
-            translations += (text.decode(errors="replace") for text in outputs["translation"])
-            truncated += (start + np.flatnonzero(outputs["truncated"])).tolist()
+            translations += map(_as_text, found, outputs.get("lengths", [None] * len(batch)))
+            flags = outputs.get("truncated", np.zeros(len(batch)))
+            truncated += (bool(np.ravel(row)[0]) for row in flags)
         return translations, truncated
+
+    def _run_text(self, texts: np.ndarray, timeout: float | None) -> Steps[Arrays]:
+        """A Keras model may take its texts as a column."""
+        if not self._takes_a_column:
+            try:
+                return (yield from self._run({"text": texts}, "serving_default", (), timeout))
+            except InvalidRequestError:
+                signature = (yield from self.metadata(timeout)).signatures.get("serving_default")
+                spec = signature and signature.inputs.get("text")
+                if not spec or spec.shape != (None, 1):
+                    raise
+                self._takes_a_column = True
+        return (yield from self._run({"text": texts[:, None]}, "serving_default", (), timeout))
 
     def predict(
         self,
@@ -208,18 +221,22 @@ class Calls:
             yield Pause(pause)
 
 
-def warn_of_truncation(positions: Sequence[int], total: int) -> None:
-    """Warn, if need be, on the line that called the client."""
-    if positions:
-        message = (
-            f"{len(positions)} of {total} texts, or their translations, were too long and were "
-            f"truncated, the first at index {positions[0]}"
-        )
-        warnings.warn(message, TruncationWarning, stacklevel=3)
+def _as_text(translation: Any, lengths: Any) -> str:
+    """One string as it is. Tokens are joined: those of the best hypothesis, without its end."""
+    tokens = np.array(translation, object, ndmin=1)
+    tokens = tokens.reshape(-1, tokens.shape[-1])[0]
+    if lengths is not None and np.ndim(translation):
+        tokens = tokens[: max(np.ravel(lengths)[0] - 1, 0)]
+    return b" ".join(filter(None, tokens)).decode(errors="replace")
+
+
+def warn_of_truncation(flags: Sequence[bool]) -> None:
+    """On the line that called the client."""
+    truncation.warn(flags, "texts, or their translations, were too long and were cut", stacklevel=4)
 
 
 def _check_timeout(seconds: float) -> float:
-    return seconds if seconds == math.inf else _checks.positive("timeout", seconds)
+    return seconds if seconds == math.inf else checks.positive("timeout", seconds)
 
 
 def _cast_inputs(inputs: Mapping[str, ArrayLike], metadata: ModelMetadata, name: str) -> Arrays:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keras_attention import _cores
+from keras_attention._core import machine
 from keras_attention.serving._server._policies import Policy, latest
 
 
@@ -32,7 +32,7 @@ class Batching:
     max_batch_size: int = 1000
     batch_timeout_micros: int = 0
     max_enqueued_batches: int = 10
-    num_batch_threads: int = _cores.COUNT
+    num_batch_threads: int = machine.CORES
     allowed_batch_sizes: Sequence[int] = ()
 
 

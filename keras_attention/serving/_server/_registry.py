@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_attention._formats import find_versions
+from keras_attention._storage.formats import find_versions
 from keras_attention.errors import InputError
 from keras_attention.serving._errors import ModelNotFoundError
 from keras_attention.serving._server import _memory

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from grpc import StatusCode
 
-from keras_attention import _cores
+from keras_attention._core import machine
 from keras_attention.serving._deadlines import seconds_until
 from keras_attention.serving._errors import (
     DeadlineExceededError,
@@ -24,7 +24,7 @@ from keras_attention.serving._server._metrics import Metrics
 from keras_attention.serving._server._saved_model import SavedModel
 from keras_attention.serving._tensor_proto import Arrays
 
-_UNBATCHED_RUNS = min(4 * _cores.COUNT, 64)
+_UNBATCHED_RUNS = min(4 * machine.CORES, 64)
 
 
 class Caller(NamedTuple):

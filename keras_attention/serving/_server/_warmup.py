@@ -9,7 +9,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from keras_attention import _formats
+from keras_attention._storage import formats
 from keras_attention.errors import InputError
 from keras_attention.serving._errors import ServingError
 from keras_attention.serving._server._config import Limits
@@ -25,7 +25,7 @@ _SKIPPED_KINDS = ("classify_log", "regress_log", "multi_inference_log")
 
 def load_warm(version_dir: Path, metrics: Metrics | None = None) -> SavedModel:
     """Load a version and replay its warm-up file, if it has one. Any fault fails the load."""
-    model, path = SavedModel(version_dir), version_dir / _formats.EXPORT_WARM_UP
+    model, path = SavedModel(version_dir), version_dir / formats.EXPORT_WARM_UP
     try:
         if path.exists():
             started, count = time.monotonic(), _replay(model, path)

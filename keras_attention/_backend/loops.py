@@ -1,0 +1,206 @@
+"""Loops over tensors, and compiling them.
+
+On TensorFlow, `keras.ops.scan` needs outputs shaped like its state and has no gradient under XLA,
+and `keras.ops.while_loop` does not let shapes change.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from keras_attention._core.tensors import Nest, Shape, Tensor, with_a_step
+
+_ON_TENSORFLOW = keras.config.backend() == "tensorflow"
+if _ON_TENSORFLOW:
+    import tensorflow as tf
+
+    from keras_attention._backend import strides, tensorflow_scan
+
+FIXED_SHAPES = keras.config.backend() == "jax"
+"""Whether a `while_loop` must keep the shapes of its state."""
+
+ScanStep = Callable[[Tensor, Nest, Nest], tuple[Nest, Nest]]
+
+
+def scan(
+    step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest, training: bool = False
+) -> Nest:
+    """Run `step(index, state, slices) -> (state, outputs)` along axis 1, and stack the outputs.
+
+    Differentiable on every backend. `step` must draw no random numbers, and `output_dtypes` has
+    the structure of its outputs. `training` changes no result: it says that a gradient is likely.
+    """
+    first = tree.flatten(sequences)[0]
+    # A loop cannot stack no outputs.
+    sequences = tree.map_structure(lambda x: _swap_batch_and_time(with_a_step(x)), sequences)
+    if _ON_TENSORFLOW:
+        outputs = _scan_on_tensorflow(step, state, sequences, output_dtypes, training)
+    else:
+        indices = ops.arange(tree.flatten(sequences)[0].shape[0], dtype="int32")
+        _, outputs = ops.scan(
+            lambda carried, item: step(item[0], carried, item[1]), state, (indices, sequences)
+        )
+    if not first.shape[1]:
+        outputs = tree.map_structure(lambda x: x[: ops.shape(first)[1]], outputs)
+    return tree.map_structure(_swap_batch_and_time, outputs)
+
+
+def scan_recomputing(step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest) -> Nest:
+    """`scan`, with a gradient that runs each step again instead of storing what it computed."""
+    if not _ON_TENSORFLOW:
+        return scan(keras.remat(step), state, sequences, output_dtypes)
+    run = functools.partial(scan, step, state, sequences, output_dtypes, training=True)
+    return run() if tf.inside_function() else tf.function(run, autograph=False)()
+
+
+def while_loop(
+    condition: Callable[[Nest], Tensor], body: Callable[[Nest], Nest], state: Nest
+) -> Nest:
+    """Replace `state` by `body(state)` while `condition(state)` holds. Not differentiable.
+
+    Unless `FIXED_SHAPES`, every size may change from one pass to the next, except the last of a
+    matrix or higher tensor.
+    """
+    if FIXED_SHAPES:
+        import jax
+
+        return jax.lax.while_loop(condition, body, state)
+    if not _ON_TENSORFLOW:
+        while condition(state):
+            state = body(state)
+        return state
+
+    def invariant(tensor: Tensor) -> Any:
+        kept = tuple(tensor.shape)[1:][-1:]
+        return tf.TensorShape([None] * (len(tensor.shape) - len(kept)) + list(kept))
+
+    def unflatten(flat: tuple[Tensor, ...]) -> Nest:
+        return tree.pack_sequence_as(state, flat)
+
+    first = [tf.convert_to_tensor(tensor) for tensor in tree.flatten(state)]
+    shapes = [invariant(tensor) for tensor in first]
+    with strides.widening_once():
+        last = tf.while_loop(
+            lambda *flat: condition(unflatten(flat)),
+            lambda *flat: list(
+                map(tensorflow_scan.with_shape, tree.flatten(body(unflatten(flat))), shapes)
+            ),
+            first,
+            shape_invariants=shapes,
+        )
+    return unflatten(last)
+
+
+def with_unknown_batch(tensor: Tensor) -> Tensor:
+    """For the inputs of a `while_loop` that drops rows.
+
+    TensorFlow's graph optimizer takes a size that it knows at the start for that of every pass,
+    and the results are then wrong. It cannot foresee a random number, even one that is always 0.
+    """
+    if not _ON_TENSORFLOW or tf.executing_eagerly() or tensor.shape[0] is None:
+        return tensor
+    zero = tf.raw_ops.RandomUniformInt(shape=tf.shape(0), minval=0, maxval=1, seed=1, seed2=1)
+    return tensor[: tensor.shape[0] + zero]
+
+
+def take_rows(nest: Nest, chosen: Tensor) -> Nest:
+    """`tensor[chosen]` for each tensor, without the operations that allow negative indices."""
+    take = tf.gather if _ON_TENSORFLOW else ops.take
+    return tree.map_structure(lambda tensor: take(tensor, chosen, axis=0), nest)
+
+
+def seeded_uniform(shape: Shape, seed: Tensor) -> Tensor:
+    """Float32 in [0, 1) for a `while_loop` body, fixed by two int32: Keras takes no tensor seed."""
+    if _ON_TENSORFLOW:
+        return tf.random.stateless_uniform(shape, seed)
+    if keras.config.backend() == "jax":
+        import jax
+
+        return jax.random.uniform(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), shape)
+    generator = np.random.default_rng(ops.convert_to_numpy(seed))
+    return ops.convert_to_tensor(generator.random(shape, np.float32))
+
+
+def new_seed(generator: keras.random.SeedGenerator | None) -> Tensor:
+    """An int32 that differs at each call of a compiled function."""
+    if _ON_TENSORFLOW:  # a generator's state is exported, so every server would give one series
+        return tf.raw_ops.RandomUniformInt(shape=tf.shape(0), minval=0, maxval=tf.int32.max)
+    return keras.random.randint((), 0, 2**31 - 1, "int32", generator)
+
+
+def without_gradients() -> contextlib.AbstractContextManager[Any]:
+    if keras.config.backend() != "torch":
+        return contextlib.nullcontext()
+    import torch
+
+    return torch.no_grad()
+
+
+class Compiled:
+    """Keeps functions compiled: on TensorFlow for any batch size and length, on JAX for each shape.
+
+    A plain object, so that saving or exporting a model that holds one passes over it.
+    """
+
+    def __init__(self) -> None:
+        self._functions: dict[Hashable, Callable[..., Nest]] = {}
+
+    def run(
+        self,
+        key: Hashable,
+        function: Callable[..., Nest],
+        arguments: Sequence[Tensor],
+        variables: Sequence[keras.Variable] = (),
+        shapes: Sequence[Shape] = (),
+    ) -> Nest:
+        """Call `function`, or what was compiled earlier under `key`, without gradients.
+
+        Args:
+            variables: Those that it reads.
+            shapes: Of the arguments, with None where a size may vary. By default every size may.
+        """
+        if not (_ON_TENSORFLOW or FIXED_SHAPES):
+            with without_gradients():
+                return function(*arguments)
+        # Quantizing replaces variables, which a function compiled earlier would go on reading.
+        key = (key, *map(id, variables))
+        if key not in self._functions and _ON_TENSORFLOW:
+            shapes = shapes or [[None] * len(x.shape) for x in arguments]
+            specs = list(map(tf.TensorSpec, shapes, [x.dtype for x in arguments]))
+            self._functions[key] = tf.function(function, specs, autograph=False)
+        elif key not in self._functions:
+            self._functions[key] = _jit(function, list(variables))
+        return self._functions[key](*arguments)
+
+
+def _jit(function: Callable[..., Nest], variables: list[keras.Variable]) -> Callable[..., Nest]:
+    import jax
+
+    @jax.jit
+    def stateless(values: list[Tensor], *arguments: Tensor) -> Nest:
+        with keras.StatelessScope(list(zip(variables, values, strict=True))):
+            return function(*arguments)
+
+    return lambda *arguments: stateless([variable.value for variable in variables], *arguments)
+
+
+def _swap_batch_and_time(tensor: Tensor) -> Tensor:
+    return ops.transpose(tensor, (1, 0, *range(2, len(tensor.shape))))
+
+
+def _scan_on_tensorflow(
+    step: ScanStep, state: Nest, sequences: Nest, output_dtypes: Nest, training: bool
+) -> Nest:
+    def flat_step(index: Tensor, carried: list[Tensor], slices: list[Tensor]) -> Nest:
+        nests = map(tree.pack_sequence_as, (state, sequences), (carried, slices))
+        return tuple(map(tree.flatten, step(index, *nests)))
+
+    traced = training and tf.inside_function()
+    run = tensorflow_scan.scan_for_training if traced else tensorflow_scan.scan
+    outputs = run(flat_step, *map(tree.flatten, (state, sequences, output_dtypes)))
+    return tree.pack_sequence_as(output_dtypes, outputs)

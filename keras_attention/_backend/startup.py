@@ -1,0 +1,55 @@
+"""Loading TensorFlow without its start-up messages."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+from keras_attention._core import machine
+
+_SHARING_PAYS_FROM = 4  # cores
+_ONLY_FOR_KERAS = ("keras", "jax", "scipy", "pandas", "h5py")
+"""TensorFlow imports these if it can. They take a quarter of its memory, and half of its start."""
+
+
+def load_tensorflow(for_keras: bool = True) -> None:
+    """Import TensorFlow quietly. Call this before importing anything that needs it.
+
+    Args:
+        for_keras: False if the process will only run SavedModels.
+    """
+    # A decoder's operations are so small that waking a second thread for one costs what it saves.
+    # Other cores are better spent on other batches and requests.
+    if machine.CORES < _SHARING_PAYS_FROM:
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    # TensorFlow's warnings can quote a user's text, and a parent that imported it passes on "1".
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Some lines are written before the log level is read, so the descriptor itself is diverted.
+    sys.stderr.flush()
+    standard_error, sink = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(sink, 2)
+    try:
+        with _hidden(() if for_keras else _ONLY_FOR_KERAS):
+            import tensorflow as tf
+
+        tf.get_logger().setLevel("ERROR")
+        tf.config.list_physical_devices()  # probing for GPUs is noisy too
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+        os.close(sink)
+
+
+@contextlib.contextmanager
+def _hidden(packages: tuple[str, ...]) -> Iterator[None]:
+    """Meanwhile, importing those that are not yet imported fails."""
+    absent = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]

@@ -1,0 +1,1 @@
+"""What every mechanism shares: checks, ids, masks and sublayers. It names no backend."""

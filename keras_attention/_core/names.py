@@ -1,0 +1,19 @@
+"""The scores and windows that can be chosen by name, each with the name of its class."""
+
+SCORES = {
+    "dot": "Dot",
+    "scaled_dot": "ScaledDot",
+    "general": "General",
+    "additive": "Additive",
+    "concat": "Additive",
+    "location": "Location",
+    "coverage": "Coverage",
+}
+WINDOWS = {
+    "global": "Global",
+    "local_m": "LocalM",
+    "local_p": "LocalP",
+    "hard": "Hard",
+    "monotonic": "Monotonic",
+}
+LOCAL_WINDOWS = ("local_m", "local_p")

@@ -1,0 +1,154 @@
+"""Masking and gathering steps that every mechanism shares."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import keras
+from keras import ops
+
+Tensor: TypeAlias = Any
+"""A tensor of the active Keras backend."""
+Nest: TypeAlias = Any
+"""Tensors in nested tuples, lists and dicts."""
+Shape: TypeAlias = Sequence[Any]
+"""Sizes, with None for an unknown batch or length."""
+
+MINUS_INFINITY = float("-inf")
+_EXCLUDED = -1e30  # finite, so that a row with nothing left gives no NaN
+
+
+def boolean_mask(sequence: Tensor, mask: Tensor | None) -> Tensor:
+    """`mask` as booleans; where there is none, every step of `sequence` is real."""
+    if mask is None:
+        return ops.ones(ops.shape(sequence)[:2], dtype="bool")
+    return ops.cast(mask, "bool")
+
+
+def zero_padding(values: Tensor, mask: Tensor) -> Tensor:
+    """Substitute zeros under the mask. Multiplying would let NaN through."""
+    while len(mask.shape) < len(values.shape):
+        mask = ops.expand_dims(mask, -1)
+    return ops.where(
+        mask, values, ops.zeros((), dtype=keras.backend.standardize_dtype(values.dtype))
+    )
+
+
+def with_a_step(sequence: Tensor) -> Tensor:
+    """`sequence`, or one step of zeros if it has none, as a batch of blank texts does."""
+    if sequence.shape[1]:
+        return sequence
+    batch, steps, *rest = ops.shape(sequence)
+    missing = 1 if isinstance(steps, int) else ops.maximum(1 - steps, 0)
+    return ops.concatenate([sequence, ops.zeros((batch, missing, *rest), sequence.dtype)], axis=1)
+
+
+def at_least(size: Any, least: Any) -> Any:
+    """`max` for sizes, which stay Python numbers where they are such."""
+    known = isinstance(size, int) and isinstance(least, int)
+    return max(size, least) if known else ops.maximum(size, least)
+
+
+def largest(sizes: Iterable[Any]) -> Any:
+    return functools.reduce(at_least, sizes)
+
+
+def count_real(mask: Tensor) -> Tensor:
+    return ops.sum(ops.cast(mask, "int32"), axis=1)
+
+
+def real_positions(mask: Tensor) -> Tensor:
+    """How many real steps come before each step: `(batch, time)` int32."""
+    flags = ops.cast(mask, "int32")
+    return ops.cumsum(flags, axis=1) - flags
+
+
+def real_first(mask: Tensor) -> Tensor:
+    """The indices of each row's real steps in order, then those of its padding."""
+    length = ops.shape(mask)[1]
+    index = ops.arange(length, dtype="int32")
+    return ops.cast(ops.argsort(ops.where(mask, index, index + length), axis=1), "int32")
+
+
+def gather_steps(values: Tensor, indices: Tensor) -> Tensor:
+    """`values[b, indices[b, ...]]` for each row `b`.
+
+    One gather from the flattened rows: `take_along_axis` would broadcast both arguments first.
+    """
+    if values.shape[1] == 0:  # JAX's `take` would return `values`, whatever the indices' shape
+        return ops.zeros((*ops.shape(indices), *ops.shape(values)[2:]), values.dtype)
+    batch, length = ops.shape(values)[:2]
+    starts = ops.arange(batch, dtype="int32") * length
+    for _ in indices.shape[1:]:
+        starts = ops.expand_dims(starts, -1)
+    return ops.take(merge_leading(values), indices + starts, axis=0)
+
+
+def state_after(first: Tensor, later: Tensor, lengths: Tensor) -> Tensor:
+    """Each row's state after `lengths` steps, from the first and those on axis 1 of `later`."""
+    return gather_steps(ops.concatenate([ops.expand_dims(first, 1), later], axis=1), lengths)
+
+
+def gather_last(values: Tensor, indices: Tensor) -> Tensor:
+    """`values[b, t, indices[b, t, i]]`."""
+    flat = gather_steps(merge_leading(values), merge_leading(indices))
+    return ops.reshape(flat, ops.shape(indices))
+
+
+def repeat_rows(values: Tensor, count: int) -> Tensor:
+    """Each row `count` times, adjacent."""
+    return values if count == 1 else merge_leading(ops.stack([values] * count, axis=1))
+
+
+def merge_leading(values: Tensor) -> Tensor:
+    """`(a, b, ...)` as `(a * b, ...)`."""
+    if all(sizes := tuple(values.shape)[2:]):  # spares a loop's step the reading of the shape
+        return ops.reshape(values, (-1, *sizes))
+    first, second, *rest = ops.shape(values)
+    return ops.reshape(values, (first * second, *rest))
+
+
+def exclude(scores: Tensor, mask: Tensor) -> Tensor:
+    """Float32 scores that a softmax or argmax will pass over where `mask` is false."""
+    return ops.where(mask, scores, _EXCLUDED)
+
+
+def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
+    """Softmax over the last axis: exactly 0 outside `mask`, and all 0 if it is empty."""
+    # `ops.softmax` warns about an axis of size 1, which is an ordinary source here.
+    return ops.where(mask, ops.exp(ops.log_softmax(exclude(scores, mask), axis=-1)), 0.0)
+
+
+def gumbel_noise(uniform: Tensor) -> Tensor:
+    """Once this is added to logits, the largest is a sample from their softmax."""
+    return -ops.log(-ops.log(ops.maximum(uniform, 1e-20)))
+
+
+class Packing:
+    """Moves each row's real steps to its front, and back again.
+
+    A loop over packed steps needs no mask: padding comes last, where it can affect nothing, and
+    the loop's counter is the position among real steps.
+    """
+
+    def __init__(self, mask: Tensor | None, reverse: bool = False) -> None:
+        self._mask = None if mask is None else ops.cast(mask, "bool")
+        self._reverse = reverse
+
+    def _flip(self, values: Tensor) -> Tensor:
+        return ops.flip(values, axis=1) if self._reverse else values
+
+    def pack(self, values: Tensor) -> Tensor:
+        if self._mask is None:
+            return self._flip(values)
+        order = real_first(self._flip(self._mask))
+        if self._reverse:
+            order = ops.shape(order)[1] - 1 - order
+        return gather_steps(zero_padding(values, self._mask), order)
+
+    def unpack(self, values: Tensor) -> Tensor:
+        """Undo `pack`, with zeros at the masked steps."""
+        if self._mask is None:
+            return self._flip(values)
+        positions = self._flip(real_positions(self._flip(self._mask)))
+        return zero_padding(gather_steps(values, positions), self._mask)

@@ -1,0 +1,1 @@
+"""Atomic files, format versions and the numbered versions of an export."""

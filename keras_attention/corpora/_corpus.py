@@ -1,0 +1,185 @@
+"""Reading sentence pairs from a user's files."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import os
+import re
+import reprlib
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from keras_attention.corpora._readers import (
+    aligned,
+    charsets,
+    decoding,
+    delimited,
+    json_lines,
+    limits,
+    tmx,
+    workbooks,
+)
+from keras_attention.corpora._readers.reading import RawPair, Reading, peek
+from keras_attention.corpora._readers.unpacking import Source, name_of, unpack
+from keras_attention.corpora._skips import Skips
+from keras_attention.errors import InputError
+from keras_attention.text._display import printable
+
+_log = logging.getLogger(__name__)
+
+_BREAKS = re.compile("[\n\r\0]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+    line: int
+    """Where it stands in its file, from 1."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """Two aligned files, or one file of pairs, read as a stream.
+
+    Pairs with a blank side are yielded. Malformed and overlong ones are not, and are reported
+    when the last pair has been read.
+    """
+
+    paths: tuple[Path, ...]
+    reading: Reading = dataclasses.field(default_factory=Reading)
+
+    def __post_init__(self) -> None:
+        if len(self.paths) not in (1, 2):
+            raise InputError(
+                "A corpus is one file of pairs, or two aligned files. "
+                f"Received {len(self.paths)}: {printable(' '.join(map(str, self.paths)))}"
+            )
+        _check_encoding(self.reading.encoding)
+
+    def __str__(self) -> str:
+        return " and ".join(map(name_of, self.paths))
+
+    def __iter__(self) -> Iterator[Pair]:
+        skips = Skips(str(self))
+        with contextlib.ExitStack() as stack:
+            yield from _tidied(self._raw_pairs(stack, skips), skips)
+        skips.report()
+
+    def _raw_pairs(self, stack: contextlib.ExitStack, skips: Skips) -> Iterator[RawPair]:
+        if len(self.paths) == 2:
+            files = [_one_file(path, stack) for path in self.paths]
+        else:
+            files = unpack(self.paths[0], stack)
+        if len(files) == 2:
+            return aligned.read(files, self.reading, given_in_order=len(self.paths) == 2)
+        return _read_table(files[0], self.reading, skips)
+
+
+@dataclasses.dataclass(frozen=True)
+class GivenPairs:
+    """Pairs from Python, tidied as those of a file are. Their lines are their numbers, from 1."""
+
+    name: str
+    pairs: Iterable[Any]
+
+    def __str__(self) -> str:
+        return f"`{self.name}`"
+
+    def __iter__(self) -> Iterator[Pair]:
+        skips = Skips(str(self))
+        yield from _tidied(itertools.starmap(self._checked, enumerate(self.pairs, 1)), skips)
+        skips.report()
+
+    def _checked(self, line: int, pair: Any) -> RawPair:
+        is_row = isinstance(pair, Iterable) and not isinstance(pair, str | Mapping)
+        sides = tuple(pair) if is_row else ()
+        if len(sides) != 2 or not all(isinstance(side, str) for side in sides):
+            raise InputError(
+                f"{self} must be paths, or hold pairs of two strings, (source, target). "
+                f"Item {line} is {reprlib.repr(pair)}"
+            )
+        return sides[0], sides[1], line
+
+
+def open_corpus(given: Any, reading: Reading, name: str) -> Corpus | GivenPairs:
+    """The argument `name`: one path, a list of paths, or an iterable of pairs."""
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    if (
+        isinstance(paths, list | tuple)
+        and paths
+        and all(isinstance(x, str | os.PathLike) for x in paths)
+    ):
+        return Corpus(tuple(map(Path, paths)), reading)
+    if not isinstance(given, Iterable):
+        raise InputError(f"`{name}` must be paths, or an iterable of pairs. Received: {given!r}")
+    if options := [key for key, value in dataclasses.asdict(reading).items() if value is not None]:
+        raise InputError(f"`{options[0]}` says how to read a file, and `{name}` is pairs.")
+    return GivenPairs(name, given)
+
+
+def _tidied(pairs: Iterable[RawPair], skips: Skips) -> Iterator[Pair]:
+    for source, target, line in pairs:
+        if len(source) > limits.LONGEST_TEXT or len(target) > limits.LONGEST_TEXT:
+            skips.add(limits.OVERLONG, line)
+            continue
+        if not (source.isprintable() and target.isprintable()):
+            if _SURROGATE.search(source + target):
+                skips.add("with half of a Unicode surrogate pair", line)
+                continue
+            source, target = _on_one_line(source), _on_one_line(target)
+        yield Pair(_tidy(source), _tidy(target), line)
+
+
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Every line of a text file, without its end. From a pipe, each comes as soon as it arrives."""
+    _check_encoding(encoding)
+    with contextlib.ExitStack() as stack:
+        file = _one_file(path, stack, promptly=True)
+        for number, line in enumerate(decoding.lines(file, encoding, cut=True), 1):
+            if len(line) > limits.LONGEST_TEXT:
+                _log.warning(
+                    f"{file.name}: line {number} is cut to {limits.LONGEST_TEXT:,} characters"
+                )
+            yield line[: limits.LONGEST_TEXT]
+
+
+def _read_table(file: Source, reading: Reading, skips: Skips) -> Iterator[RawPair]:
+    """The content decides the format, as names mislead; they only settle what it leaves open."""
+    if file.workbook:
+        return workbooks.read(file.name, file.workbook, reading, skips)
+    if reading.format == "tmx" or (not reading.format and tmx.recognises(file)):
+        return tmx.read(file, reading, skips)
+    lines = enumerate(decoding.lines(file, reading.encoding), 1)
+    if (first := next((line for line in lines if line[1].strip()), None)) is None:
+        return iter(())
+    sample, rest = peek(itertools.chain([first], lines), lambda line: len(line[1]))
+    if reading.format == "jsonl" or (not reading.format and json_lines.recognises(sample)):
+        return json_lines.read(file.name, rest, reading, skips)
+    return delimited.read(file, rest, reading, skips)
+
+
+def _one_file(path: Path, stack: contextlib.ExitStack, promptly: bool = False) -> Source:
+    files = unpack(path, stack, promptly)
+    if len(files) > 1:
+        raise InputError(f"{name_of(path)} holds two files. Name one, like this: {files[0].name}")
+    return files[0]
+
+
+def _check_encoding(encoding: str | None) -> None:
+    if encoding is not None and not charsets.is_known(encoding):
+        raise InputError(
+            f"--encoding {encoding!r} is not an encoding. Some are cp1252, gb18030 and shift_jis."
+        )
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(filter(None, map(str.strip, _BREAKS.split(text.replace("\ufeff", "")))))
+
+
+def _tidy(text: str) -> str:
+    # The tokenizer composes accents, so references must be composed too, or BLEU would suffer.
+    return unicodedata.normalize("NFC", text.strip())

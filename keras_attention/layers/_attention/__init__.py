@@ -1,0 +1,1 @@
+"""`Attention`, its presets and pooling."""

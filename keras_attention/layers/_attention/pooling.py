@@ -1,0 +1,153 @@
+"""Attention with a learned query, which turns a sequence into one vector."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_attention import scores, windows
+from keras_attention._core import checks
+from keras_attention._core.base_layers import (
+    weight_options,
+)
+from keras_attention._core.sublayers import inherited, serializable
+from keras_attention._core.tensors import Shape, Tensor
+from keras_attention.errors import InputError
+from keras_attention.layers._attention.layer import Attention
+from keras_attention.layers._sequence_layer import SequenceLayer
+
+
+@serializable
+class AttentionPooling(SequenceLayer):
+    """`c = Σ_s a_s m_s`, where `a` is the attention of one learned query `q` on the sequence.
+
+    With the default score, `a = softmax(vᵀ tanh(W q + U m_s))` (Yang et al. 2016, equations 5 to
+    7). Masked steps get weight exactly 0, and a fully masked row gives zeros. The mask ends here.
+
+    In `TimeDistributed` it pools the words of each sentence:
+
+    ```python
+    keras.Sequential([
+        keras.Input((sentences, words), dtype="int32"),
+        keras.layers.Embedding(vocabulary, 64, mask_zero=True),
+        keras.layers.TimeDistributed(AttentionPooling()),
+        AttentionPooling(),
+    ])
+    ```
+
+    Args:
+        score, window, num_heads, dropout, seed: As for `Attention`.
+        units: The query's width, and so that of an additive score's hidden layer. Defaults to the
+            width of the inputs.
+
+    Call arguments:
+        inputs: `(batch, time, width)`.
+        mask: `(batch, time)`, true at real steps. Keras fills it in from an upstream mask. The
+            masks of `TimeDistributed` fit too: `(batch,)` for whole rows, and
+            `(batch, time, words)`, where a step is real if any of its words is.
+        return_attention_scores: Also return the weights, `(batch, [heads], time)` float32.
+        return_attention_details: As for `Attention`.
+
+    Returns:
+        `(batch, width)`.
+    """
+
+    _PARTS = ("score", "window")
+
+    def __init__(
+        self,
+        score: str | scores.Score = "additive",
+        window: str | windows.Window = "global",
+        units: int | None = None,
+        num_heads: int | None = None,
+        dropout: float = 0.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.units = checks.optional_whole_number("units", units)
+        self.attention = Attention(
+            score, window, num_heads, dropout, seed, **inherited(self), name="attention"
+        )
+
+    def build(self, input_shape: Shape) -> None:
+        if len(input_shape) == 2:
+            raise InputError(
+                "`inputs` must have the shape (batch, time, width), so a recurrent layer in front "
+                f"needs `return_sequences=True`. Received: {tuple(input_shape)}"
+            )
+        width = checks.width_of("inputs", input_shape, "batch, time, width")
+        shape = (1, self.units or width)
+        self.query = self.add_weight(shape=shape, initializer="glorot_uniform", name="query")
+        with weight_options(self):
+            self.attention.build(shape, input_shape)
+
+    def call(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        return_attention_scores: bool = False,
+        return_attention_details: bool = False,
+        training: bool = False,
+    ) -> Any:
+        query = ops.broadcast_to(self.query, (ops.shape(inputs)[0], self.query.shape[1]))
+        return self.attention(
+            query,
+            inputs,
+            memory_mask=_step_mask(mask, inputs),
+            return_attention_scores=return_attention_scores,
+            return_attention_details=return_attention_details,
+            training=training,
+        )
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> None:
+        return None
+
+    def compute_output_spec(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        return_attention_scores: bool = False,
+        return_attention_details: bool = False,
+        training: bool = False,
+    ) -> Any:
+        _check_mask(mask, inputs)
+        return self.attention.compute_output_spec(
+            keras.KerasTensor((inputs.shape[0], self.units or inputs.shape[-1])),
+            inputs,
+            return_attention_scores=return_attention_scores,
+            return_attention_details=return_attention_details,
+        )
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (input_shape[0], input_shape[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        attention = self.attention.get_config()
+        names = ("score", "window", "num_heads", "dropout", "seed")
+        return {
+            **super().get_config(),
+            **{name: attention[name] for name in names},
+            "units": self.units,
+        }
+
+
+def _check_mask(mask: Tensor | None, inputs: Tensor) -> None:
+    if mask is None:
+        return
+    if len(mask.shape) == 1:
+        checks.same_batch(inputs=inputs, mask=mask)
+    else:
+        shape = tuple(mask.shape)
+        checks.mask_fits("mask", keras.KerasTensor(shape[:2] if len(shape) == 3 else shape), inputs)
+
+
+def _step_mask(mask: Tensor | None, inputs: Tensor) -> Tensor | None:
+    """`mask` as `(batch, time)`."""
+    _check_mask(mask, inputs)
+    if mask is None or len(mask.shape) == 2:
+        return mask
+    mask = ops.cast(mask, "bool")
+    if len(mask.shape) == 3:
+        return ops.any(mask, axis=-1)
+    return ops.broadcast_to(ops.expand_dims(mask, 1), ops.shape(inputs)[:2])

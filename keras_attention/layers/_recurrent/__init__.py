@@ -1,0 +1,1 @@
+"""The recurrent encoder, the cells and the decoder that runs them."""

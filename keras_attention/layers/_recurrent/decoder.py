@@ -1,0 +1,261 @@
+"""The decoder that runs a cell."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops, tree
+
+from keras_attention._core import checks
+from keras_attention._core.base_layers import dropout_mask, times, weight_options
+from keras_attention._core.sublayers import adopt, dense, ensure_built, serializable
+from keras_attention._core.tensors import (
+    Nest,
+    Shape,
+    Tensor,
+    count_real,
+    gather_steps,
+    real_first,
+    with_a_step,
+    zero_padding,
+)
+from keras_attention.errors import InputError
+from keras_attention.layers._attention.layer import Attention
+from keras_attention.layers._attention.report import Trace
+from keras_attention.layers._base_decoder import (
+    BaseDecoder,
+    Run,
+    Step,
+    arguments_of,
+    is_several,
+    shapes_of,
+)
+from keras_attention.layers._recurrent.cell import Cell, StepContext
+
+
+def memory_ends(memory: Nest, mask: Nest) -> Tensor:
+    """`[m_0; m_{S-1}]` of each memory: where an encoder of either direction has read all of it."""
+
+    def ends_of(memory: Tensor, mask: Tensor) -> Tensor:
+        memory, mask = with_a_step(memory), with_a_step(mask)
+        lengths = count_real(mask)
+        ends = ops.stack([ops.zeros_like(lengths), ops.maximum(lengths - 1, 0)], axis=1)
+        states = gather_steps(memory, gather_steps(real_first(mask), ends))
+        return zero_padding(ops.reshape(states, (-1, 2 * memory.shape[-1])), lengths > 0)
+
+    return ops.concatenate(list(map(ends_of, tree.flatten(memory), tree.flatten(mask))), axis=-1)
+
+
+@serializable
+class Decoder(BaseDecoder):
+    """Runs a `Cell`. `BaseDecoder` has the call arguments.
+
+    Unless it is given, the first state is `tanh(W_s [m_0; m_{S-1}])`. That covers the first
+    backward state that Bahdanau et al. 2015 use, and the last forward one.
+
+    `initial_state` is a list of `(batch, width)` tensors, bottom layer first: `h`, and then `c` for
+    an LSTM. `return_state=True` gives such a list, which with input feeding ends with the last
+    output; passing it back goes on from there. An attention's history and the count of steps are
+    not part of it.
+
+    Args:
+        cell: A `ChoCell`, `BahdanauCell`, `LuongCell` or a `Cell` of your own. It does the
+            arithmetic, so give a `dtype` to the cell; the decoder's own only casts the outputs.
+    """
+
+    _PARTS = ("cell",)
+
+    def __init__(self, cell: Cell, **kwargs: Any) -> None:
+        if not isinstance(cell, Cell):
+            raise InputError(
+                "`cell` must be a `ChoCell`, `BahdanauCell`, `LuongCell` or a `layers.Cell` of "
+                f"your own. A Keras cell goes inside one, as `rnn`. Received: {cell!r}"
+            )
+        super().__init__(cell.units, **{"dtype": cell.dtype_policy, **kwargs})
+        self.cell = adopt(self, cell)
+
+    @property
+    def attention(self) -> Attention | None:  # type: ignore[override]
+        return next(iter(self.attentions), None)
+
+    @property
+    def attentions(self) -> tuple[Attention, ...]:
+        held = self.cell.attention
+        return () if held is None else (held,) if isinstance(held, Attention) else tuple(held)
+
+    def build(
+        self, inputs_shape: Shape, memory_shape: Shape, initial_state_shape: Nest = None
+    ) -> None:
+        self._inputs_width = checks.width_of("inputs", inputs_shape, "batch, target, width")
+        shapes, cell = shapes_of(memory_shape), self.cell
+        if self.attentions and len(shapes) != len(self.attentions):
+            raise InputError(
+                f"The cell has {len(self.attentions)} attention(s), and `memory` must have one "
+                f"for each. Received: {len(shapes)}"
+            )
+        with weight_options(self, cell), weight_options(cell):
+            ensure_built(cell, inputs_shape, memory_shape)
+            self._try_a_step(shapes, is_several(memory_shape))
+            self.bridge_dense = None
+            if initial_state_shape is None:
+                widths = (2 * sum(shape[-1] for shape in shapes), sum(cell.state_size))
+                self.bridge_dense = dense(self, "bridge", *widths, activation="tanh", use_bias=True)
+
+    def _try_a_step(self, shapes: list[Shape], several: bool) -> None:
+        """Build the cell's sublayers, and each attention for the query that it gets."""
+        cell, attended = self.cell, []
+
+        def zeros(*shape: int) -> Tensor:
+            return ops.zeros(shape, cell.compute_dtype)
+
+        def attend(query: Tensor, at: int) -> Tensor:
+            attended.append(at)
+            if at < len(self.attentions):
+                ensure_built(self.attentions[at], (None, None, query.shape[-1]), shapes[at])
+            return zeros(1, shapes[min(at, len(shapes) - 1)][-1])
+
+        source = [zeros(1, 1, x[-1]) for x in shapes], [ops.ones((1, 1), "bool") for _ in shapes]
+        prepared = cell.prepare(*(x if several else x[0] for x in source))
+        context = StepContext(attend, prepared, 1, ops.zeros((), "int32"), None)
+        inputs = zeros(1, self._inputs_width)
+        state = cell.start([zeros(1, size) for size in cell.state_size])
+        features, next_state = cell.step(cell.project_inputs(inputs), state, context)
+        self._state_widths = tuple(x.shape[-1] for x in state)
+        width, widths = cell.readout(features, inputs).shape[-1], _widths(next_state)
+        name = type(cell).__name__
+        if sorted(attended) != list(range(len(self.attentions))):
+            raise InputError(
+                f"`{name}.step` must call `context.attend` once for each of its "
+                f"{len(self.attentions)} attention(s). It attended to {attended}."
+            )
+        if (width, widths) != (cell.units, self._state_widths):
+            raise InputError(
+                f"`{name}.step` must return outputs of the width `units`, {cell.units}, and a "
+                f"state of the widths that it got, {self._state_widths}. "
+                f"Received: {width} and {widths}"
+            )
+
+    def prepare(self, memory: Nest, mask: Nest) -> Nest:
+        sources = zip(self.attentions, tree.flatten(memory), tree.flatten(mask), strict=False)
+        memories = [attention.prepare(*source) for attention, *source in sources]
+        return memories, self.cell.prepare(memory, mask)
+
+    def start(
+        self, memory: Nest, mask: Nest, initial_state: Nest = None, steps: Any = None
+    ) -> Nest:
+        if initial_state is not None:
+            self._check_state(initial_state, memory)
+            state = tree.flatten(initial_state)
+        elif self.bridge_dense is not None:
+            sizes = self.cell.state_size
+            cuts = [sum(sizes[:at]) for at in range(1, len(sizes))]
+            bridged = self.bridge_dense(memory_ends(memory, mask))
+            state = ops.split(bridged, cuts, axis=-1) if cuts else [bridged]
+        else:
+            raise InputError("This decoder was built with `initial_state`, so it always needs one.")
+        state = [ops.cast(x, self.cell.compute_dtype) for x in state]
+        if len(state) < len(self._state_widths):
+            state = self.cell.start(state)
+        return state, list(map(Attention.start, self.attentions, tree.flatten(mask)))
+
+    def draw_noise(self, prepared: Nest, lengths: Tensor, steps: Any) -> Nest:
+        cell, batch = self.cell, ops.shape(lengths)[0]
+        pairs = zip(self.attentions, prepared[0], strict=True)
+        noise: dict[str, Nest] = {
+            "attentions": [x.draw_noise(memory, steps, lengths) for x, memory in pairs],
+            "cell": dict(cell.draw_noise(batch, steps)),
+        }
+        if cell.dropout:
+            noise["inputs"] = dropout_mask(cell, (batch, steps, self._inputs_width))
+            noise["cell"]["outputs"] = dropout_mask(cell, (batch, steps, cell.units))
+        return noise
+
+    def project_inputs(self, inputs: Tensor) -> Nest:
+        return self.cell.project_inputs(inputs)
+
+    def advance(
+        self,
+        inputs: Tensor,
+        state: Nest,
+        prepared: Nest,
+        index: Tensor,
+        noise: Nest = None,
+        projected: Nest = None,
+    ) -> Step:
+        def one_step(projected: Tensor) -> Step:
+            return self._step(projected, state, prepared, index, noise)
+
+        return self._around_steps(inputs, noise, one_step, projected)
+
+    def _force(self, run: Run) -> Step:
+        def step(projected: Tensor, state: Nest, index: Tensor, noise: Nest) -> Step:
+            return self._step(projected, state, run.prepared, index, noise)
+
+        def all_steps(projected: Tensor) -> Step:
+            noise = run.noise and {name: run.noise[name] for name in ("attentions", "cell")}
+            return run._replace(inputs=projected, noise=noise).scan(step, self.cell.compute_dtype)
+
+        return self._around_steps(run.inputs, run.noise, all_steps)
+
+    def _around_steps(
+        self, inputs: Tensor, noise: Nest, steps: Callable[[Tensor], Step], projected: Nest = None
+    ) -> Step:
+        """What needs no loop, before and after one step or all of them."""
+        masks = (noise.get("inputs"), noise["cell"].get("outputs")) if noise else (None, None)
+        if projected is None:
+            projected = self.cell.project_inputs(times(inputs, masks[0]))
+        step = steps(projected)
+        return step._replace(outputs=times(self.cell.readout(step.outputs, inputs), masks[1]))
+
+    def _step(
+        self, projected: Tensor, state: Nest, prepared: Nest, index: Tensor, noise: Nest
+    ) -> Step:
+        (own, histories), (memories, from_cell) = state, prepared
+        histories = list(histories)
+        traces: list[Trace] = [{} for _ in histories]
+
+        def attend(query: Tensor, at: int) -> Tensor:
+            context, histories[at], traces[at] = self.attentions[at].advance(
+                query, memories[at], index, histories[at], noise and noise["attentions"][at]
+            )
+            return ops.cast(context, self.cell.compute_dtype)
+
+        rows = ops.shape(own[0])[0]
+        context = StepContext(attend, from_cell, rows, index, noise and noise["cell"])
+        features, own = self.cell.step(projected, list(own), context)
+        own = [ops.cast(x, self.cell.compute_dtype) for x in tree.flatten(own)]
+        return Step(features, (own, histories), traces)
+
+    def _check_state(self, state: Nest, memory: Nest) -> None:
+        sizes = tuple(self.cell.state_size)
+        shapes = [tuple(x.shape) for x in tree.flatten(state)]
+        if any(len(x) != 2 for x in shapes) or _widths(state) not in (sizes, self._state_widths):
+            wanted = ", ".join(f"(batch, {size})" for size in sizes)
+            raise InputError(
+                f"`initial_state` must be {len(sizes)} tensor(s) of the shape {wanted}: for each "
+                f"layer h, and then c if it is an LSTM. Received: {shapes}"
+            )
+        for tensor in tree.flatten(state):
+            checks.same_batch(memory=tree.flatten(memory)[0], initial_state=tensor)
+
+    def _returned_state(self, state: Nest) -> Nest:
+        return list(state[0])
+
+    def _state_spec(self, memory: Nest) -> Nest:
+        batch, dtype = tree.flatten(memory)[0].shape[0], self.cell.compute_dtype
+        return [keras.KerasTensor((batch, width), dtype) for width in self._state_widths]
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        given = arguments_of(self, args, kwargs)
+        if given["initial_state"] is not None:
+            self._check_state(given["initial_state"], given["memory"])
+        return super().compute_output_spec(*args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        config = {**super().get_config(), "cell": keras.saving.serialize_keras_object(self.cell)}
+        del config["units"]
+        return config
+
+
+def _widths(state: Nest) -> tuple[int, ...]:
+    return tuple(x.shape[-1] for x in tree.flatten(state))

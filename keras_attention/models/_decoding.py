@@ -1,0 +1,179 @@
+"""Running a `Seq2Seq` by its parts: under teacher forcing, and as a problem for a search."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from keras_attention._backend import loops
+from keras_attention._core import checks, reserved
+from keras_attention._core.tensors import Nest, Packing, Tensor, count_real, largest, repeat_rows
+from keras_attention.errors import InputError
+from keras_attention.search import Search
+from keras_attention.search._engine import run_search
+from keras_attention.search._problem import Problem
+from keras_attention.search._result import Found
+
+LEAST_MARGIN = 10
+_SOURCE_LENGTHS = 3
+_HEADROOM = 1.25  # of an output over the longest target that was seen
+
+
+class Encoded(NamedTuple):
+    """The memory and its mask, or a list of each; and the decoder's first state, or None."""
+
+    memory: Nest
+    mask: Nest
+    state: Nest
+
+
+def encode(model: keras.Model, source: Nest, training: bool = False) -> Encoded:
+    return encoded_from(model.source_reader(tree.flatten(source), training=training))
+
+
+def encoded_from(outputs: dict[str, Nest]) -> Encoded:
+    return Encoded(outputs["memory"], outputs["mask"], outputs.get("state"))
+
+
+def embed(ids: Tensor, embedding: keras.layers.Embedding, scale: bool) -> Tensor:
+    embedded = embedding(ids)
+    return embedded * math.sqrt(embedding.output_dim) if scale else embedded
+
+
+def decode(
+    decoder: keras.Layer, inputs: Tensor, real: Tensor, encoded: Encoded, **options: bool
+) -> Nest:
+    state = {} if encoded.state is None else {"initial_state": encoded.state}
+    return decoder(
+        inputs, encoded.memory, **state, inputs_mask=real, memory_mask=encoded.mask, **options
+    )
+
+
+def teacher_force(
+    model: keras.Model, source: Nest, target: Tensor, training: bool = False, **returns: bool
+) -> Nest:
+    """What the decoder gives, before the costly projection."""
+    inputs, real = _embed_target(model, target), ops.not_equal(target, reserved.PADDING)
+    encoded = encode(model, source, training)
+    return decode(model.decoder, inputs, real, encoded, training=training, **returns)
+
+
+def _embed_target(model: keras.Model, ids: Tensor) -> Tensor:
+    return embed(ids, model.target_embedding, model.scale_embeddings)
+
+
+def make_room(model: keras.Model, source_lengths: Any, target_lengths: np.ndarray) -> None:
+    """Raise `length_margin` until a search could write targets of these lengths."""
+    needed = np.ceil(_HEADROOM * target_lengths) - _SOURCE_LENGTHS * source_lengths
+    model.length_margin = max(model.length_margin, int(needed.max()))
+
+
+def out_of_reach(model: keras.Model, mask: Nest) -> Tensor:
+    """True for each row that has more real steps than a score of the decoder can give weight to."""
+    lengths = list(map(count_real, tree.flatten(mask)))
+    beyond = ops.zeros_like(lengths[0], "bool")
+    for attention, length in zip(model.decoder.attentions, lengths, strict=False):
+        if attention.score.reach:
+            beyond = ops.logical_or(beyond, length > attention.score.reach)
+    return beyond
+
+
+def projected_inputs(model: keras.Model, ids: Tensor) -> Nest:
+    """The part of a step that depends on the previous token alone."""
+    return model.decoder.project_inputs(_embed_target(model, ids))
+
+
+def problem_of(
+    model: keras.Model, source: Nest, projected: Nest = None, logits: bool = True
+) -> Problem:
+    """What a search is given for one model.
+
+    Args:
+        model: A `Seq2Seq`.
+        source: A batch, as for its `call`.
+        projected: `projected_inputs` of the whole vocabulary, if the caller has that.
+        logits: If false, a step gives the decoder's outputs, for the caller to project.
+    """
+    decoder, (memory, mask, given) = model.decoder, encode(model, source)
+    project = model.projection.projector() if logits else lambda outputs: outputs
+
+    def step(ids: Tensor, state: Nest, context: Nest, index: Tensor) -> Nest:
+        inputs = ops.cast(_embed_target(model, ids), decoder.compute_dtype)
+        known = {} if projected is None else {"projected": loops.take_rows(projected, ids)}
+        outputs, new, traces = decoder.advance(inputs, state, context, index, **known)
+        weights = traces[0]["weights"] if traces else None
+        if weights is not None and len(weights.shape) == 3:
+            weights = ops.mean(weights, axis=1)
+        new = tree.map_structure(lambda x, old: ops.cast(x, old.dtype), new, state)
+        return project(outputs), weights, new
+
+    def start(beams: int, steps: Any) -> Nest:
+        first = decoder.start(memory, mask, given, steps)
+        return tree.map_structure(lambda x: repeat_rows(x, beams), first)
+
+    # An encoder may shorten its source, so the longest of all of them counts.
+    masks = [*tree.flatten(mask), *model.source_inputs.masks_of_ids(tree.flatten(source))]
+    lengths = ops.max(ops.stack(list(map(count_real, masks))), axis=0)
+    return Problem(
+        context=decoder.prepare(memory, mask),
+        start=start,
+        step=step,
+        source_mask=masks[0],
+        is_blank=ops.equal(lengths, 0),
+        unread=out_of_reach(model, mask),
+        vocab_size=model.projection.vocab_size,
+        start_id=model.start_id,
+        end_id=model.end_id,
+        default_limits=_SOURCE_LENGTHS * lengths + model.length_margin,
+        room=_SOURCE_LENGTHS * largest(ops.shape(x)[1] for x in masks) + model.length_margin,
+    )
+
+
+def ensemble_of(problems: Sequence[Problem]) -> Problem:
+    """A token's probability is the mean of the models'. The alignments are the first model's."""
+    if len(problems) == 1:
+        return problems[0]
+
+    def step(ids: Tensor, states: Nest, contexts: Nest, index: Tensor) -> Nest:
+        parts = zip(problems, states, contexts, strict=True)
+        logits, weights, states = zip(
+            *(x.step(ids, state, context, index) for x, state, context in parts), strict=True
+        )
+        logs = ops.stack([ops.log_softmax(ops.cast(x, "float32"), axis=-1) for x in logits])
+        return ops.logsumexp(logs, axis=0), weights[0], list(states)
+
+    return problems[0]._replace(
+        context=[problem.context for problem in problems],
+        start=lambda *sizes: [problem.start(*sizes) for problem in problems],
+        step=step,
+        unread=ops.any(ops.stack([problem.unread for problem in problems]), axis=0),
+        default_limits=ops.max(ops.stack([x.default_limits for x in problems]), axis=0),
+        room=largest(problem.room for problem in problems),
+    )
+
+
+def search_models(
+    models: Sequence[keras.Model],
+    search: Search,
+    source: Nest,
+    prefix: Tensor | None,
+    seed: Tensor,
+    padded: bool,
+) -> Found:
+    """The hypotheses of one model or an ensemble. `padded` is as for `run_search`."""
+    problem = ensemble_of([problem_of(model, source) for model in models])
+    if prefix is not None:
+        prefix = ops.cast(prefix, "int32")
+        real = ops.logical_and(prefix != reserved.PADDING, prefix != problem.start_id)
+        problem = problem._replace(prefix=Packing(real).pack(prefix))
+    return run_search(search, problem, seed, models[0].decoder.attention is not None, padded)
+
+
+def check_prefix(prefix: Tensor | None, source: Tensor) -> None:
+    if prefix is not None and len(prefix.shape) != 2:
+        raise InputError(f"`prefix` must be ids, (batch, steps). Received: {tuple(prefix.shape)}")
+    if prefix is not None:
+        checks.same_batch(source=source, prefix=prefix)

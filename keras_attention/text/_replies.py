@@ -1,0 +1,92 @@
+"""What a translator's signatures answer for one text, as typed records."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+SIGNATURES = {"serving_default": ("text",), "detailed": ("text",), "score": ("source", "target")}
+"""The names of each one's inputs."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Hypothesis:
+    """A translation that was found, or with `text` None, one that was forced.
+
+    What its signature or its model does not give is None.
+
+    Attributes:
+        weights: `(target, source)`.
+        centres: Of a local window, `(target,)` or `(target, heads)`.
+        truncated: Whether it was ended at the length limit.
+    """
+
+    text: str | None
+    score: float
+    tokens: list[str] | None
+    weights: np.ndarray | None
+    centres: np.ndarray | None
+    truncated: bool
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Reply:
+    """One text's share of a signature's outputs, without padding.
+
+    Attributes:
+        hypotheses: Best first.
+        n_best: How many of them the signature could have given.
+        truncated: Whether the text, or its best translation, was cut.
+    """
+
+    hypotheses: list[Hypothesis]
+    n_best: int
+    truncated: bool
+    source_tokens: list[str] | None
+    radius: int | None
+
+    @property
+    def translation(self) -> str:
+        return (self.hypotheses[0].text or "") if self.hypotheses else ""
+
+    @property
+    def output_truncated(self) -> bool:
+        return bool(self.hypotheses) and self.hypotheses[0].truncated
+
+
+def read_replies(outputs: Mapping[str, np.ndarray]) -> list[Reply]:
+    """The outputs of any of the signatures, of any format, for a batch."""
+    rows = zip(*outputs.values(), strict=True)
+    return [_read_reply(dict(zip(outputs, row, strict=True))) for row in rows]
+
+
+def _read_reply(row: dict[str, Any]) -> Reply:
+    truncated, radius = bool(row.pop("truncated")), row.pop("window_radius", None)
+    source = _tokens(row.pop("source_tokens", None), row.pop("source_lengths", None))
+    ranked = [row]
+    if "scores" in row:  # all that is left has an n-best axis
+        row |= {"score": row.pop("scores"), "translation": row.pop("translations")}
+        ranked = [dict(zip(row, one, strict=True)) for one in zip(*row.values(), strict=True)]
+    found = [_read_hypothesis(x, len(source or ())) for x in ranked if x.get("target_lengths", 1)]
+    return Reply(found, len(ranked), truncated, source, None if radius is None else int(radius))
+
+
+def _read_hypothesis(row: dict[str, Any], source_length: int) -> Hypothesis:
+    steps = row.get("target_lengths")
+    return Hypothesis(
+        text=_text(row["translation"]) if "translation" in row else None,
+        score=float(row["score"]),
+        tokens=_tokens(row.get("target_tokens"), steps),
+        weights=row["alignments"][:steps, :source_length].copy() if "alignments" in row else None,
+        centres=row["window_centres"][:steps].copy() if "window_centres" in row else None,
+        truncated=bool(row.get("output_truncated", False)),
+    )
+
+
+def _tokens(tokens: np.ndarray | None, length: Any) -> list[str] | None:
+    return None if tokens is None else list(map(_text, tokens[:length]))
+
+
+def _text(value: bytes) -> str:
+    return value.decode(errors="replace")

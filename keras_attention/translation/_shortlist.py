@@ -1,0 +1,101 @@
+"""The few pieces that a sentence's translation is likely to need, so that a search is quick."""
+
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_attention._core import reserved
+from keras_attention._core.sublayers import serializable
+from keras_attention._core.tensors import MINUS_INFINITY, Nest, Tensor
+from keras_attention.models._projection import VocabularyProjection
+from keras_attention.search import Search
+from keras_attention.search._problem import Problem
+
+_FILE = "links.npy"
+_WIDTH_STEP = 32  # oneDNN generates code for each new shape of a batched product
+
+
+@serializable
+class Shortlist(keras.Layer):
+    """The likely translations of each source piece (Jean et al. 2015, section 3.3).
+
+    A sentence may write the reserved ids, its own pieces, and those that they list. Its softmax
+    is over these alone, whatever else is in the batch. What the end id lists is common to all
+    sentences, and takes one product for the whole batch.
+
+    Args:
+        vocab_size: The size of the joint vocabulary.
+        level: A higher one allows more pieces.
+
+    Attributes:
+        entries: `(count, 3)`, sorted: a source id, a target id, and the least level that has them.
+    """
+
+    def __init__(self, vocab_size: int, level: int = 0, **kwargs: Any) -> None:
+        super().__init__(**{"name": "shortlist", **kwargs})
+        self.vocab_size, self.level, self.built = vocab_size, level, True
+        self.entries = np.zeros((0, 3), np.int32)
+
+    def add(self, entries: np.ndarray) -> None:
+        self.entries = np.unique(np.concatenate([self.entries, entries], dtype=np.int32), axis=0)
+
+    def pieces(self, source: Tensor) -> tuple[np.ndarray, Tensor]:
+        """The ids that every source may write, ascending; and each one's others, then padding."""
+        sources, targets = self.entries[self.entries[:, 2] <= self.level, :2].T
+        common = np.union1d(
+            np.arange(reserved.COUNT, dtype=np.int32), targets[sources == reserved.END]
+        )
+        others = ~np.isin(targets, common)
+        starts = np.searchsorted(sources[others], np.arange(self.vocab_size + 1)).astype(np.int32)
+        table = tf.RaggedTensor.from_row_splits(targets[others], starts, validate=False)
+        listed = tf.gather(table, source).merge_dims(1, 2).to_tensor()
+        copied = tf.where(tf.gather(np.isin(range(self.vocab_size), common), source), 0, source)
+        own = tf.sparse.to_dense(tf.sets.union(copied, listed), validate_indices=False)
+        return common, tf.ensure_shape(own, [None, None])
+
+    def narrow(
+        self, problem: Problem, source: Tensor, projection: VocabularyProjection, search: Search
+    ) -> tuple[Problem, Tensor]:
+        """A problem in which id `i` of sentence `b` stands for `pieces[b, i]`, and those pieces.
+
+        The steps of `problem` must give the decoder's outputs. The reserved ids stay as they are.
+        """
+        common, own = self.pieces(source)
+        width = tf.maximum(tf.shape(own)[1], search.num_hypotheses)
+        own = tf.pad(own, [[0, 0], [0, width + -width % _WIDTH_STEP - tf.shape(own)[1]]])
+        pieces = tf.concat([tf.tile(common[None], [tf.shape(own)[0], 1]), own], axis=1)
+        table, bias = tf.cast(projection.table(), tf.float32), tf.cast(projection.bias, tf.float32)
+        common_matrix = tf.transpose(tf.gather(table, common))
+        biases = tf.where(
+            tf.equal(pieces, reserved.PADDING), MINUS_INFINITY, tf.gather(bias, pieces)
+        )
+
+        def step(ids: Tensor, state: Nest, context: Nest, index: Tensor) -> Nest:
+            context, pieces, own_matrices, biases = context
+            sentences, size = tf.unstack(tf.shape(pieces))
+            ids = tf.gather(pieces, tf.reshape(ids, [sentences, -1]), batch_dims=1)
+            outputs, weights, state = problem.step(tf.reshape(ids, [-1]), state, context, index)
+            outputs = tf.cast(outputs, tf.float32)
+            by_sentence = tf.reshape(outputs, [sentences, -1, outputs.shape[1]])
+            products = [
+                tf.reshape(outputs @ common_matrix, [sentences, -1, len(common)]),
+                by_sentence @ own_matrices,
+            ]
+            return tf.reshape(tf.concat(products, axis=2) + biases, [-1, size]), weights, state
+
+        # With `transpose_b`, each step's product would be two to five times slower.
+        own_matrices = tf.transpose(tf.gather(table, own), [0, 2, 1])
+        context = (problem.context, pieces, own_matrices, biases[:, None])
+        return problem._replace(context=context, step=step, vocab_size=tf.shape(pieces)[1]), pieces
+
+    def save_assets(self, dir_path: str) -> None:
+        np.save(Path(dir_path, _FILE), self.entries)
+
+    def load_assets(self, dir_path: str) -> None:
+        self.entries = np.load(Path(dir_path, _FILE))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "vocab_size": self.vocab_size, "level": self.level}

@@ -1,0 +1,113 @@
+"""The tokenizer that a translator carries."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tensorflow_text
+
+from keras_attention._core import checks
+from keras_attention._core.sublayers import serializable
+from keras_attention._core.tensors import Tensor
+from keras_attention.errors import InputError
+from keras_attention.text import _vocabulary
+from keras_attention.translation import _tokens
+
+_MODEL_FILE = "sentencepiece.model"
+
+
+@serializable
+class Tokenizer(keras.Layer):
+    """A SentencePiece model, which is saved in the `.keras` file and runs inside an export.
+
+    Id 0 is padding, 1 unknown, 2 start and 3 end. As a layer, it turns strings `(batch,)` into ids
+    `(batch, steps)`, each row closed by the end id. It cuts no text.
+
+    ```python
+    tokenizer = translation.Tokenizer.learn([*sources, *targets], vocab_size=8000)
+    model = models.luong(tokenizer.vocab_size, tokenizer.vocab_size)
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.fit(*tokenizer.encode_pairs(sources, targets))
+    translator = translation.Translator(model, tokenizer)
+    ```
+
+    Args:
+        model: A serialized SentencePiece model with those ids. `learn` makes one.
+
+    Attributes:
+        vocab_size: How many ids there are.
+    """
+
+    def __init__(self, model: bytes | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.built, self.supports_jit = True, False
+        if model is not None:  # a saved tokenizer gets its model from `load_assets`
+            self._set_model(model)
+
+    @classmethod
+    def learn(
+        cls, lines: Iterable[str], vocab_size: int = 8000, vocab_type: str = "bpe", seed: int = 1
+    ) -> Self:
+        """Learn a vocabulary from the lines of both languages, or from a sample if they are many.
+
+        Args:
+            lines: Read once.
+            vocab_size: The most ids. A small corpus gets fewer.
+            vocab_type: `"bpe"` for subwords that can spell any text, `"word"` or `"char"`.
+            seed: Decides the sample.
+        """
+        if isinstance(lines, str | bytes):
+            raise InputError(
+                "`lines` must be an iterable of strings, such as a list or an open file."
+            )
+        size = checks.whole_number("vocab_size", vocab_size, _vocabulary.SMALLEST_SIZE)
+        kind = checks.one_of("vocab_type", vocab_type, _vocabulary.TYPES)
+        return cls(_vocabulary.learn(lines, size, seed, kind), name="tokenizer")
+
+    def _set_model(self, model: bytes) -> None:
+        _vocabulary.check_ids(model)
+        self.model, self.vocab_type = model, _vocabulary.type_of(model)
+        self.vocab_size = _vocabulary.size_of(model)
+        self.has_unknowns = self.vocab_type in ("word", "char")
+        self.sentencepiece = tensorflow_text.SentencepieceTokenizer(
+            model, tf.string if self.has_unknowns else tf.int32
+        )
+
+    def __call__(self, texts: Any) -> Tensor:
+        is_tensor = tf.is_tensor(texts) or isinstance(texts, keras.KerasTensor)
+        return super().__call__(texts if is_tensor else _tokens.as_tensor(texts))
+
+    def call(self, texts: Tensor) -> Tensor:
+        return _tokens.encode(self, tf.reshape(texts, [-1]), tf.int32.max)[0].ids
+
+    def compute_output_spec(self, texts: Tensor) -> Tensor:
+        return keras.KerasTensor((texts.shape[0], None), "int32")
+
+    def encode_pairs(self, sources: Any, targets: Any) -> tuple[tuple[Tensor, Tensor], Tensor]:
+        """`((source_ids, target_ids), labels)` for `fit`, from two lists or tensors of strings.
+
+        It also works in `map` on a batched `tf.data.Dataset`, which pads each batch less.
+        """
+        source, labels = self(sources), self(targets)
+        checks.same_batch(sources=source, targets=labels)
+        return (source, _tokens.previous_ids(labels)), labels
+
+    def decode(self, ids: Any) -> np.ndarray:
+        """The text of each row of ids `(..., steps)`, without padding, start and end."""
+        ids = tf.cast(ids, tf.int32)
+        texts = _tokens.decode(self, _tokens.spell(self, ids)).numpy()
+        return np.vectorize(lambda text: text.decode(errors="replace"), [object])(
+            np.array(texts, object)
+        )
+
+    def save_assets(self, dir_path: str) -> None:
+        Path(dir_path, _MODEL_FILE).write_bytes(self.model)
+
+    def load_assets(self, dir_path: str) -> None:
+        self._set_model(Path(dir_path, _MODEL_FILE).read_bytes())
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config()  # Keras's default would try to put `model` in the JSON

@@ -1,0 +1,66 @@
+"""The examples that go from `fit` to a served search, on tiny data, and on the C++ loader too."""
+
+import gzip
+import io
+import itertools
+import re
+import wave
+import zipfile
+
+import numpy as np
+import pytest
+
+from tests.support.native import run_native
+
+pytestmark = [pytest.mark.slow, pytest.mark.tensorflow]
+COLOURS = {"en": ["red", "blue"], "fr": ["rouge", "bleu"], "de": ["rot", "blau"]}
+
+
+@pytest.fixture
+def colours(tmp_path):
+    rows = list(itertools.product(range(2), repeat=4))
+    for language, words in COLOURS.items():
+        text = "".join(" ".join(words[at] for at in row) + "\n" for row in rows)
+        for split, copies in (("train", 400), ("val", 1)):
+            (tmp_path / f"{split}.{language}.gz").write_bytes(gzip.compress(text.encode() * copies))
+    return tmp_path
+
+
+def last_figure(output):
+    return float(re.findall(r"\d+\.\d", output)[-1])
+
+
+def test_text_to_text(run_example, colours):
+    output = run_example("text_to_text.py", colours, colours / "out", "--epochs", 2, "--units", 32)
+    assert last_figure(output) == 100
+    (reply,) = run_native([(colours / "out/1", {"text": ["red blue blue red"]}, "serving_default")])
+    assert reply["translation"] == ["rot blau blau rot"]
+
+
+def test_two_memories(run_example, colours):
+    output = run_example("two_memories.py", colours, colours / "out", "--epochs", 8, "--units", 32)
+    assert last_figure(output) == 100
+    ids = np.array([[260, 261, 3]], "int32")
+    (reply,) = run_native([(colours / "out/1", {"english": ids, "french": ids}, "serving_default")])
+    assert reply["ids"][0][0][-1] == 3 and len(reply["ids"][0][0]) == reply["lengths"][0][0]
+
+
+def tone(hertz, samples):
+    content = io.BytesIO()
+    with wave.open(content, "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(
+            (9000 * np.sin(np.arange(samples) * hertz / 1273)).astype("<i2").tobytes()
+        )
+    return content.getvalue()
+
+
+def test_speech(run_example, tmp_path):
+    with zipfile.ZipFile(tmp_path / "tones.zip", "w") as archive:
+        for digit, take in itertools.product((1, 6), range(37)):
+            archive.writestr(f"{digit}_tone_{take}.wav", tone(400 * digit, 900 + take % 3 * 300))
+    output = run_example("speech.py", tmp_path / "tones.zip", tmp_path / "out", "--epochs", 30)
+    assert "100.0% of 10 test words" in output
+    frames = np.ones((1, 9, 24), "float32")
+    (reply,) = run_native([(tmp_path / "out/1", {"frames": frames}, "serving_default")])
+    assert reply["word"][0].isalpha()
