@@ -1,6 +1,7 @@
 """What an operation does to the steps of a sequence, and so what it should do to their mask."""
 
 import fractions
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -16,18 +17,24 @@ _LONGEST_STRIDE = 64
 
 
 class Resizing(NamedTuple):
-    """`n` steps become `(n * up + offset) // down`, in reverse order if `flipped`."""
+    """`n` steps become `(n * up + offset) // down`, in reverse order if `flipped`.
+
+    Or, if `kept` is the arguments of a `slice`, they become that slice.
+    """
 
     up: int = 1
     down: int = 1
     offset: int = 0
     flipped: bool = False
+    kept: Sequence[int | None] = ()
 
     def length(self, steps: Any) -> Any:
         return (steps * self.up + self.offset) // self.down
 
     def apply(self, mask: Tensor) -> Tensor:
         """The mask of the outputs. A row keeps as many real steps as it would have alone."""
+        if self.kept:
+            return mask[:, slice(*self.kept)]
         if self.flipped:
             return self._replace(flipped=False).apply(ops.flip(mask, axis=1))
         steps = ops.shape(mask)[1]
@@ -48,6 +55,16 @@ def resizing_of(call: Call, sequence: Tensor) -> Resizing | None:
         return None
     if isinstance(operation, (*RECURRENT, keras.layers.TimeDistributed)):
         return Resizing(flipped=bool(getattr(operation, "go_backwards", False)))
+
+    if type(operation).__name__ == "GetItem" and len(call.tensors) == 1:
+        key = call.args[1]
+        if (
+            isinstance(key, tuple)
+            and key[1:]
+            and key[0] == slice(None)
+            and isinstance(key[1], slice)
+        ):
+            return Resizing(kept=(key[1].start, key[1].stop, key[1].step))
 
     def length_for(steps: int) -> int | None:
         trial = keras.KerasTensor((sequence.shape[0], steps, *sequence.shape[2:]), sequence.dtype)
@@ -83,7 +100,7 @@ def _flips(call: Call, sequence: Tensor) -> bool:
     operation = call.operation
     if isinstance(operation, keras.Layer) and not isinstance(operation, keras.layers.Lambda):
         return False
-    if len(call.tensors) > 1 or type(operation).__name__ not in ("Lambda", "Flip", "GetItem"):
+    if len(call.tensors) > 1 or type(operation).__name__ not in ("Lambda", "Flip"):
         return False
     shape = [2, *(size or 16 for size in sequence.shape[1:])]
     trial = np.ones(shape, "float32")

@@ -102,7 +102,9 @@ class BaseDecoder(SequenceLayer):
         """One for each memory. The first is `attention`."""
         return () if self.attention is None else (self.attention,)
 
-    def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
+    def build(
+        self, inputs_shape: Shape, memory_shape: Shape, initial_state_shape: Nest = None
+    ) -> None:
         """Create the weights. By default, one step builds the sublayers made in `__init__`."""
         with weight_options(self):
             for attention, shape in zip(self.attentions, shapes_of(memory_shape), strict=False):
@@ -111,7 +113,10 @@ class BaseDecoder(SequenceLayer):
             masks = [ops.ones((1, 1), "bool") for _ in memory]
             source = (memory, masks) if is_several(memory_shape) else (memory[0], masks[0])
             inputs = ops.zeros((1, inputs_shape[-1]), self.compute_dtype)
-            state = self.start(source[0], source[1], steps=1)
+            given = initial_state_shape and tree.map_shape_structure(
+                lambda shape: ops.zeros((1, *shape[1:]), self.compute_dtype), initial_state_shape
+            )
+            state = self.start(source[0], source[1], given, 1)
             self.advance(inputs, state, self.prepare(*source), ops.zeros((), "int32"))
 
     def prepare(self, memory: Nest, mask: Nest) -> Nest:
@@ -207,11 +212,12 @@ class BaseDecoder(SequenceLayer):
     def _returned_state(self, state: Nest) -> Nest:
         return state
 
-    def _state_spec(self, memory: Nest) -> Nest:
-        def start(memory: Nest) -> Nest:
-            return self._returned_state(self.start(memory, memory_masks(memory, None), steps=1))
+    def _state_spec(self, memory: Nest, initial_state: Nest) -> Nest:
+        def start(arguments: Nest) -> Nest:
+            memory, given = arguments
+            return self._returned_state(self.start(memory, memory_masks(memory, None), given, 1))
 
-        return _Function(start).compute_output_spec(memory)
+        return _Function(start).compute_output_spec([memory, initial_state])
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         given = arguments_of(self, args, kwargs)
@@ -221,7 +227,7 @@ class BaseDecoder(SequenceLayer):
         report = Report(self.attentions, *flags, several=tree.is_nested(memory))
         results = report.specs(self.compute_output_shape(inputs.shape), self.compute_dtype, memory)
         if given.get("return_state"):
-            return with_state(results, self._state_spec(memory))
+            return with_state(results, self._state_spec(memory, given["initial_state"]))
         return results
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:

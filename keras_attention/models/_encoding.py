@@ -16,6 +16,8 @@ from keras_attention._core.tensors import Nest, Packing, Tensor, at_least, count
 from keras_attention.errors import PaddingWarning
 from keras_attention.layers._sequence_layer import SequenceLayer
 
+_BELOW_ALL = -6e4  # which float16 still holds
+
 
 def run_masked(
     layer: keras.Layer, inputs: list[Tensor], mask: Tensor | None
@@ -29,7 +31,9 @@ def run_masked(
         outputs = tree.flatten(layer(*inputs, **_mask_argument(layer, mask)))
         return outputs, [mask, *[None] * (len(outputs) - 1)]
     given = inputs if mask is None else [*inputs, mask]
-    arguments = [keras.Input(x.shape[1:], dtype=x.dtype) for x in given]
+    # A graph of a fixed length runs on that length only.
+    fixed = layer.inputs[0].shape[1] if is_graph(layer) and len(inputs) == 1 else None
+    arguments = [keras.Input((x.shape[1] or fixed, *x.shape[2:]), dtype=x.dtype) for x in given]
     inner = arguments[: len(inputs)]
     if mask is not None:
         inner[0] = WithMask()(inner[0], mask=arguments[-1])
@@ -44,11 +48,13 @@ def run_masked(
             argument = tree.pack_sequence_as(layer.input, inner) if inner[1:] else inner[0]
             outputs = tree.flatten(_run_call(Call(layer, (argument,), {}, [], 0)))
         masks = list(map(_mask_of, outputs))
-    found = [x for x in masks if x is not None]
-    model = keras.Model(arguments, [*outputs, *found], name=layer.name)
+    # A model must not return its own input, so an unchanged mask stays outside.
+    made = [x for x in masks if x is not None and x is not arguments[-1]]
+    model = keras.Model(arguments, [*outputs, *made], name=layer.name)
     model.supports_masking, model.wrapped = True, layer
-    results = iter(tree.flatten(model(given)))
-    return [next(results) for _ in outputs], [None if x is None else next(results) for x in masks]
+    results = dict(zip(map(id, [*outputs, *made]), tree.flatten(model(given)), strict=True))
+    results[id(arguments[-1])] = given[-1]
+    return [results[id(x)] for x in outputs], [results.get(id(x)) for x in masks]
 
 
 def unwrapped(layer: keras.Layer) -> keras.Layer:
@@ -57,7 +63,6 @@ def unwrapped(layer: keras.Layer) -> keras.Layer:
 
 
 def _can_be_replayed(layer: keras.Layer, inputs: list[Tensor]) -> bool:
-    """A graph of a fixed length runs on that length only."""
     if not is_graph(layer) or len(layer.inputs) != len(inputs):
         return False
     pairs = zip(layer.inputs, inputs, strict=True)
@@ -104,7 +109,13 @@ def _run_call(call: Call) -> Nest:
     made = None if tree.is_nested(trial) else origin(trial)[0]
     resizing = made and resizing_of(made, plain)
     if resizing is None or resizing.flipped:
-        return layer(*args, **kwargs | _mask_argument(layer, mask))
+        if told := _mask_argument(layer, mask):
+            return layer(*args, **kwargs | told)
+        filling = _BELOW_ALL if isinstance(layer, keras.layers.GlobalMaxPooling1D) else 0
+        flags = (
+            ops.expand_dims(mask, tuple(range(2, len(inputs.shape)))) if inputs.shape[2:] else mask
+        )
+        return layer(ops.where(flags, inputs, filling), **kwargs)
     shielded = Shielded(layer, resizing, kwargs, name=layer.name)
     outputs, mask = shielded(inputs, mask=mask)
     return WithMask()(outputs, mask=mask)

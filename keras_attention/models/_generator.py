@@ -42,8 +42,8 @@ class Generator(keras.Layer):
 
     Returns:
         A dict of `ids`, `lengths`, `scores`, `truncated` and, with attention, `alignments`, as in
-        `search.Result`. The target axis is padded to the length limit, so that the batches of
-        `predict` have one shape.
+        `search.Result`. The target axis is padded to the length limit, so sources of one width
+        give one shape, as `predict` needs for several batches.
     """
 
     def __init__(

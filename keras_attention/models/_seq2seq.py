@@ -1,6 +1,7 @@
 """An encoder and a decoder, wired into a functional model that can also generate."""
 
 import contextlib
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,8 @@ from keras_attention.models._targets import Markers
 from keras_attention.search import Greedy, Result, Search
 from keras_attention.search._calling import check_search
 
-_PARTS = ("encoder", "decoder", "source_embedding", "target_embedding", "output_layer")
+# A model copies the configs of its layers, so one that it shares must be saved before it.
+_PARTS = ("source_embedding", "target_embedding", "encoder", "decoder", "output_layer")
 _SETTINGS = (
     "source_width",
     "source_shape",
@@ -47,16 +49,17 @@ class Seq2Seq(keras.Model):
     error. The logits are masked where `target_ids` is padding or the end id, so Keras's losses and
     metrics leave those steps out.
 
-    Copy a model with `Seq2Seq.from_config(model.get_config())`. `keras.models.clone_model` gives a
-    plain functional model, which has the same tied weights but no `generate`.
+    Copy a model with `Seq2Seq.from_config(model.get_config())`, or through a file if two parts
+    hold the same layer. `keras.models.clone_model` gives a plain functional model, which
+    has the same tied weights but no `generate`.
 
     Args:
         encoder: Any layer or model that returns the memory, `(batch, source, width)`.
 
             - Each of its layers gets the mask, or if it takes none, zeros in the place of the
               padding. It may shorten or lengthen the sequence.
-            - Further outputs of the shape `(batch, width)` are the decoder's first state, and other
-              sequences are further memories. A grid of features is read row by row.
+            - Further outputs of the shape `(batch, width)` are the decoder's first state, if it
+              takes one. Other sequences are further memories. A grid is read row by row.
             - Without `source_embedding`, `source_width` and `source_shape`, its own inputs come
               before `target_ids`. A subclassed one, or one that takes a `padding_mask` as those of
               keras-hub do, gets `source_ids`.
@@ -71,7 +74,7 @@ class Seq2Seq(keras.Model):
         start_id, end_id: The ids that open and close a target. They may be the same.
         length_margin: By default, a search ends an output at 3 source lengths plus this many
             tokens. `fit` raises it until every target that it has seen fits, with a quarter to
-            spare.
+            spare. Of a `PyDataset` or a `DataLoader`, it looks at 32 batches.
         source_shape: As `source_width`, for floats of any shape, such as `(64, 64, 3)` for images.
         source_padding_id: The id that pads a source, if a pretrained encoder's is not 0.
         output_layer: A layer from the decoder's outputs `(rows, units)` to the logits, in the place
@@ -109,6 +112,8 @@ class Seq2Seq(keras.Model):
         inputs = [keras.Input(x.shape, dtype=x.dtype, name=x.name) for x in sources.each]
         target = keras.Input((None,), dtype="int32", name="target_ids")
         read = read_source(sources, inputs, source_embedding, encoder, scale_embeddings, version)
+        if "initial_state" not in inspect.signature(decoder.call).parameters:
+            read.pop("state", None)
         embedded = _decoding.embed(target, target_embedding, scale_embeddings)
         logits = _logits(
             decoder, projection, embedded, _decoding.encoded_from(read), target, markers

@@ -7,7 +7,7 @@ import keras
 from keras import ops, tree
 
 from keras_attention._core import checks
-from keras_attention._core.graphs import is_graph
+from keras_attention._core.graphs import is_graph, layer_paths
 from keras_attention._core.mask_recovery import RecoveredMask
 from keras_attention._core.tensors import Nest, Tensor
 from keras_attention.errors import InputError
@@ -44,8 +44,13 @@ def describe_sources(
     if not inputs or "padding_mask" in inputs:
         return Sources((ids,))
 
+    # An `Input` for ids often keeps the default type, float32.
+    embeds = len(inputs) == 1 and any(
+        isinstance(x, keras.layers.Embedding) for x in layer_paths(encoder)
+    )
+
     def source_for(name: str, x: Tensor) -> Source:
-        if len(x.shape) == 2 and ("int" in x.dtype or x.shape[1] is None):
+        if len(x.shape) == 2 and ("int" in x.dtype or embeds):
             return Source(name if len(inputs) > 1 else ids.name, x.shape[1:], "int32", padding_id)
         name = name if len(inputs) > 1 else "source"
         return Source(name, x.shape[1:], x.dtype, _mask_value(encoder, x))

@@ -20,7 +20,7 @@ _SAMPLED_BATCHES = 32
 def watched(x: Any, y: Any, names: Sequence[str], watch: Callable[..., None]) -> Iterator[Any]:
     """`x`, such that `watch(source, target, [labels])` sees a batch before the model does.
 
-    Of a `PyDataset` or a `DataLoader` it sees only the first batches. Anything that is not a batch
+    Of a `PyDataset` or a `DataLoader` it sees only some batches. Anything that is not a batch
     of these inputs is left for Keras to refuse.
     """
     errors: list[InputError] = []
@@ -51,8 +51,9 @@ def watched(x: Any, y: Any, names: Sequence[str], watch: Callable[..., None]) ->
     elif isinstance(x, Iterator):
         x = (look(batch) for batch in x)
     elif isinstance(x, keras.utils.PyDataset):
-        for at in range(min(x.num_batches or 1, _SAMPLED_BATCHES)):
-            look(x[at])
+        count = x.num_batches or 1  # they may be sorted by length, so the sample is spread out
+        for at in np.unique(np.linspace(0, count - 1, _SAMPLED_BATCHES).astype(int)):
+            look(x[int(at)])
     elif hasattr(x, "batch_sampler"):  # PyTorch's DataLoader
         for batch in itertools.islice(x, _SAMPLED_BATCHES):
             look(batch)

@@ -3,7 +3,9 @@
 import dataclasses
 import inspect
 import itertools
+import json
 import logging
+import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,6 @@ import keras
 
 from keras_attention import scores, windows
 from keras_attention._core import names
-from keras_attention._core.graphs import layer_paths
 from keras_attention.corpora._corpus import Pair
 from keras_attention.errors import InputError
 from keras_attention.models import Seq2Seq, bahdanau, cho, luong, transformer
@@ -31,6 +32,11 @@ _MODELS = {function.__name__: function for function in (luong, bahdanau, cho, tr
 _NOT_ARGUMENTS = ("model", "estimator", "vocab_size", "vocab_type")
 _RECIPE = {"share_embeddings": True, "residual": True, "dropout": 0.2}
 """Where `train` departs from the defaults of the models' functions."""
+_INCIDENTAL = frozenset(
+    {"name", "module", "format_version", "length_margin", "build_config", "compile_config"}
+    | {"inbound_nodes", "input_layers", "output_layers"}
+)
+"""The entries of a config that may differ between two models which one function made."""
 
 
 def initial_translator(
@@ -55,7 +61,7 @@ def initial_translator(
         own(size) if own else _MODELS[settings.model](size, size, tie_embeddings=True, **options)
     )
     translator = Translator(model, tokenizer)
-    for weight, scale in zip(model.trainable_weights, weight_scales(model), strict=True):
+    for weight, scale in zip(model.trainable_weights, weight_scales(model, settings), strict=True):
         weight.assign(weight * scale)
     return translator
 
@@ -66,14 +72,17 @@ def require_same_model(own: OwnModel, run: RunDirectory) -> None:
     if own is None or stored is None:
         return
 
+    def settle(entries: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in entries.items() if key not in _INCIDENTAL}
+
     def outline(model: Seq2Seq) -> Any:
-        kinds = sorted(type(layer).__name__ for layer in layer_paths(model))
-        return kinds, [tuple(weight.shape) for weight in model.weights]
+        config = json.dumps(keras.saving.serialize_keras_object(model))
+        return json.loads(config, object_hook=settle)
 
     translator = Translator.load(stored)
     if outline(own(translator.tokenizer.vocab_size)) != outline(translator.model):
         raise InputError(
-            f"{run.path} holds another run: its model has other layers or sizes. To train a new "
+            f"{run.path} holds another run: its model has other layers or settings. To train a new "
             "model, choose another `out`."
         )
 
@@ -105,6 +114,8 @@ def training_copy(model: Seq2Seq, settings: Settings) -> Seq2Seq:
     precision = fastest_precision(model) if settings.precision == "auto" else settings.precision
 
     def with_precision(config: Any) -> Any:
+        if isinstance(config, list):
+            return list(map(with_precision, config))
         if not isinstance(config, dict):
             return config
         if config.get("class_name") == "DTypePolicy":
@@ -113,7 +124,10 @@ def training_copy(model: Seq2Seq, settings: Settings) -> Seq2Seq:
             return config
         return {key: with_precision(value) for key, value in config.items()}
 
-    keras.utils.set_random_seed(settings.seed)
-    copy = Seq2Seq.from_config(with_precision(model.get_config()))
-    copy.set_weights(model.get_weights())
-    return copy
+    # Only a saved file says which layers are shared between the parts.
+    with tempfile.TemporaryDirectory() as directory:
+        keras.saving.save_model(model, directory, zipped=False)
+        path = Path(directory, "config.json")
+        path.write_text(json.dumps(with_precision(json.loads(path.read_bytes()))), encoding="utf-8")
+        keras.utils.set_random_seed(settings.seed)
+        return keras.saving.load_model(directory, compile=False)

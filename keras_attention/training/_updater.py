@@ -42,7 +42,7 @@ class Updater:
     def __init__(self, model: Seq2Seq, settings: Settings, strategy: tf.distribute.Strategy):
         self._model, self._settings, self._strategy = model, settings, strategy
         self._weights = [weight.value for weight in model.trainable_weights]
-        self._rates = weight_scales(model)
+        self._rates = weight_scales(model, settings)
         with strategy.scope():
             self._moments = [
                 [tf.Variable(tf.zeros(weight.shape), trainable=False) for _ in range(2)]

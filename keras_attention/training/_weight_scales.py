@@ -9,6 +9,7 @@ from keras_attention.layers import Decoder, RecurrentEncoder
 from keras_attention.layers._recurrent.cells import StackedCell
 from keras_attention.layers._recurrent.rnn_layers import KerasCell
 from keras_attention.models import Seq2Seq
+from keras_attention.training._settings import OWN_MODEL, Settings
 
 # As an output matrix, a small table needs thousands of updates before it can be sure of a word.
 _UNSCALED_EMBEDDING = 4.0
@@ -16,12 +17,12 @@ _UNSCALED_EMBEDDING = 4.0
 _EMBEDDING_READER = 2.0
 
 
-def weight_scales(model: Seq2Seq) -> list[float]:
-    """A factor for each of `model.trainable_weights`."""
+def weight_scales(model: Seq2Seq, settings: Settings) -> list[float]:
+    """A factor for each of `model.trainable_weights`. A user's own model is left as it is."""
     scales: dict[int, float] = {}
     residual = isinstance(model.encoder, RecurrentEncoder) and model.encoder.residual
     recurrent = isinstance(model.decoder, Decoder) and isinstance(model.decoder.cell, StackedCell)
-    if residual and recurrent and not model.scale_embeddings:
+    if residual and recurrent and not model.scale_embeddings and settings.model != OWN_MODEL:
         tables = (*model.source_embedding.weights, *model.target_embedding.weights)
         scales |= dict.fromkeys(map(id, tables), _UNSCALED_EMBEDDING)
         stacks = (model.encoder.forwards, model.encoder.backwards, model.decoder.cell.stack)

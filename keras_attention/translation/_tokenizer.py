@@ -76,9 +76,9 @@ class Tokenizer(keras.Layer):
             model, tf.string if self.has_unknowns else tf.int32
         )
 
-    def __call__(self, texts: Any) -> Tensor:
+    def __call__(self, texts: Any, **kwargs: Any) -> Tensor:
         is_tensor = tf.is_tensor(texts) or isinstance(texts, keras.KerasTensor)
-        return super().__call__(texts if is_tensor else _tokens.as_tensor(texts))
+        return super().__call__(texts if is_tensor else _tokens.as_tensor(texts), **kwargs)
 
     def call(self, texts: Tensor) -> Tensor:
         return _tokens.encode(self, tf.reshape(texts, [-1]), tf.int32.max)[0].ids

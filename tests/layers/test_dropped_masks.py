@@ -118,6 +118,7 @@ def joined_in_time(ids):
     return builtin.Concatenate(axis=1)([behind(lstm)(ids), embedding()(ids)])
 
 
+SLICES = ("sliced", "first_six")
 WAYS = {
     "then_dense": behind(lstm, lambda: builtin.Dense(3), builtin.LayerNormalization),
     "backwards": behind(lambda: lstm(go_backwards=True)),
@@ -135,6 +136,7 @@ WAYS = {
     "strided": behind(lambda: builtin.Conv1D(3, 2, strides=2)),
     "stacked_frames": behind(lstm, lambda: builtin.Reshape((-1, 8))),
     "sliced": lambda ids: behind(lstm)(ids)[:, 1:],
+    "first_six": lambda ids: behind(lstm)(ids)[:, :6],
     "flipped": lambda ids: ops.flip(behind(lstm)(ids), axis=1),
 }
 
@@ -142,9 +144,9 @@ WAYS = {
 @pytest.mark.parametrize("name", WAYS)
 def test_the_mask_follows_the_steps(name, tmp_path):
     model = build(WAYS[name])
-    if name != "sliced":  # Keras cannot save a slice
+    if name not in SLICES:  # Keras cannot save a slice
         model = reloaded(model, tmp_path)
-    assert_ignores_padding(model, [BEHIND] if name == "sliced" else [BEHIND, IN_FRONT])
+    assert_ignores_padding(model, [BEHIND] if name in SLICES else [BEHIND, IN_FRONT])
 
 
 def test_a_lambda_that_reverses_the_steps():

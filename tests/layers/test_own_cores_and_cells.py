@@ -215,3 +215,12 @@ def test_an_initializer_spares_a_trained_part_and_differs_from_matrix_to_matrix(
     layers.Decoder(cell)(MEMORY, MEMORY)
     assert_close(trained.get_weights(), before, 0)
     assert (value(cell.feed_dense.kernel) != value(cell.stack[0].input_dense.kernel)).all()
+
+
+def test_an_attention_that_a_cell_only_passes_on_is_saved():
+    class Mine(layers.Cell):
+        def __init__(self, units, **kwargs):
+            super().__init__(units, **kwargs)
+
+    config = Mine(4, attention=layers.LocalMAttention(3)).get_config()
+    assert Mine.from_config(config).attention.window.radius == 3

@@ -191,3 +191,40 @@ def test_a_clone_has_the_same_weights_and_learns_alike(make, tmp_path):
 def test_mistakes_are_named(options, cause):
     with pytest.raises(InputError, match=cause):
         assemble(layers.RecurrentEncoder(4), source_width=2, **options)
+
+
+def test_a_waveform_is_not_taken_for_ids():
+    samples = keras.Input((None,))
+    model = assemble(
+        keras.Model(samples, builtin.Conv1D(4, 2, 2)(builtin.Reshape((-1, 1))(samples)))
+    )
+    assert model.inputs[0].dtype == "float32"
+    assert model.generate(normal(2, 6) / 9, BEAM).alignments[:, 0, 0].all()
+
+
+def test_an_encoder_of_a_fixed_length_is_masked_inside():
+    rnns = (builtin.Bidirectional(builtin.GRU(2, return_sequences=True)) for _ in range(2))
+    encoder = keras.Sequential([keras.Input((5, 3)), *rnns])
+    model = assemble(encoder, embedding=builtin.Embedding(9, 3))
+    logits = model([np.array([[6, 5, 0, 0, 0], [0, 6, 0, 0, 5]]), TARGETS[[0, 0]]])
+    assert_close(logits[0], logits[1])
+
+
+@pytest.mark.parametrize(
+    "decoder",
+    [
+        lambda: layers.Decoder(layers.BahdanauCell(4)),
+        lambda: layers.TransformerDecoder(4),
+        lambda: FromTheEncoder(4),
+    ],
+)
+def test_a_state_that_is_pooled_leaves_the_padding_out(decoder):
+    inputs = keras.Input((None, 3))
+    states = builtin.Dense(4)(inputs)
+    encoder = keras.Model(inputs, [states, builtin.GlobalMaxPooling1D()(states)])
+    assert_searches_and_ignores_padding(assemble(encoder, decoder(), builtin.Embedding(9, 3)))
+
+
+class FromTheEncoder(own_parts.Summing):
+    def start(self, memory, mask, initial_state=None, steps=None):
+        return initial_state[0]

@@ -92,12 +92,12 @@ MISTAKES = {
     "`decoder`.*wraps a cell.*LuongCell": lambda: assemble(decoder=layers.LuongCell(4)),
     "`source_embedding`.*None": lambda: assemble(source_embedding=None),
     "`target_embedding`.*Dense": lambda: assemble(target_embedding=keras.layers.Dense(3)),
-    r"`memory`.*\(None, 4\)": lambda: assemble(encoder=keras.layers.GRU(4)),
-    "one tensor.*2": lambda: assemble(
+    r"must return a memory.*\(None, 4\)": lambda: assemble(encoder=keras.layers.GRU(4)),
+    r"`initial_state` must be 2 tensor.*\(None, 4\)": lambda: assemble(
         encoder=keras.layers.GRU(4, return_sequences=True, return_state=True)
     ),
     r"\(batch, source, 2\).*\(1, 3, 5\)": lambda: generate_from_floats(np.ones((1, 3, 5))),
-    r"\(batch, source, 2\).*\[\]": lambda: generate_from_floats([[[1, 2]], []]),
+    r"\(batch, source, 2\).*\(2, 0\)": lambda: generate_from_floats([[[1, 2]], []]),
     "`search`.*'beam'": lambda: tiny().generate(SOURCES, "beam"),
     "`coverage_penalty` needs": lambda: tiny("cho").generate(
         SOURCES, search.Greedy(coverage_penalty=1)

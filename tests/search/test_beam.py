@@ -37,7 +37,7 @@ def test_a_wide_beam_equals_exhaustive_search(name, length_penalty, coverage_pen
         pytest.param("cho", {"num_layers": 2}, marks=pytest.mark.slow),
         ("bahdanau", {"score": "coverage", "tie_embeddings": True}),
         pytest.param("bahdanau", {"score": "location", "window": "hard"}, marks=pytest.mark.slow),
-        ("luong", {"window": "monotonic", "num_layers": 2}),
+        ("luong", {"window": "monotonic", "num_layers": 2, "seed": 1}),
         ("luong", {"window": "local_p", "radius": 1, "num_heads": 2}),
         ("luong", {"window": "local_m", "radius": 1, "score": "coverage"}),
     ],

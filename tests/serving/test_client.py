@@ -223,7 +223,8 @@ def test_other_faults_are_typed_and_not_retried(server, client, code, kind):
     with pytest.raises(kind, match=server.address) as caught:
         client.translate(["a"])
     assert caught.value.code.name == code
-    assert (type(caught.value), len(server.requests)) == (kind, 1)
+    predictions = [request for request in server.requests if hasattr(request, "inputs")]
+    assert (type(caught.value), len(predictions)) == (kind, 1)
 
 
 def test_the_deadline_reaches_the_server(server, client):

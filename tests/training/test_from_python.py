@@ -29,13 +29,20 @@ def test_pairs_give_the_model_that_the_command_gives_from_files(tmp_path, capsys
     np.testing.assert_array_equal(weights, tiny.weights(tmp_path / "run"))
 
 
-def own_model(size, units=8):
-    encoder = keras.Sequential([keras.layers.Conv1D(8, 3, 2, "same"), layers.RecurrentEncoder(8)])
-    rnn = keras.layers.GRUCell(8, recurrent_dropout=0.2)
-    cell = layers.LuongCell(units, rnn=rnn, kernel_regularizer="l2")
-    embeddings = (keras.layers.Embedding(size, 8) for _ in range(2))
+def own_model(size, dropout=0.2):
+    shared = keras.layers.Embedding(size, 8)
+    encoder = keras.Sequential(
+        [
+            keras.Input((None,), dtype="int32"),
+            shared,
+            keras.layers.Conv1D(8, 3, 2, "same"),
+            layers.RecurrentEncoder(8),
+        ]
+    )
+    rnn = keras.layers.GRUCell(8, recurrent_dropout=dropout)
+    cell = layers.LuongCell(8, rnn=rnn, kernel_regularizer="l2")
     output = keras.layers.Dense(size)
-    return models.Seq2Seq(encoder, layers.Decoder(cell), *embeddings, output_layer=output)
+    return models.Seq2Seq(encoder, layers.Decoder(cell), None, shared, output_layer=output)
 
 
 @pytest.mark.slow
@@ -51,9 +58,10 @@ def test_an_own_model_resumes_aligns_and_exports(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "_save", save_and_stop)
         train("broken")
-    with pytest.raises(InputError, match="other layers or sizes"):
-        train("broken", lambda size: own_model(size, 6))
+    with pytest.raises(InputError, match="other layers or settings"):
+        train("broken", lambda size: own_model(size, 0.3))
     translator = train("broken")
+    assert translator.model.encoder.layers[0] is translator.model.target_embedding
     assert_close(translator.get_weights(), train("whole").get_weights(), 0)
 
     alignment = translator.align(*PAIRS[0])

@@ -115,10 +115,11 @@ def test_reinforce_reaches_the_score():
 
 def test_the_residual_recipe_scales_the_embedding_and_its_readers():
     model = tiny.model(score="dot", residual=True, share_embeddings=True, num_layers=2)
-    scales = zip(model.trainable_weights, weight_scales(model), strict=True)
+    scales = zip(model.trainable_weights, weight_scales(model, Settings()), strict=True)
     scaled = sorted((scale, *x.path.split("/")[-2:]) for x, scale in scales if scale != 1)
     assert scaled == [(2, "input", "kernel")] * 3 + [(4, "embedding", "embeddings")]
-    assert set(weight_scales(tiny.model(score="dot"))) == {1}
+    assert set(weight_scales(tiny.model(score="dot"), Settings())) == {1}
+    assert set(weight_scales(model, Settings(model="own"))) == {1}
 
 
 @pytest.mark.parametrize("budget", [{"epochs": 10}, {"minutes": 1}, {"epochs": 99, "minutes": 1}])

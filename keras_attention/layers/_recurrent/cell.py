@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 import keras
 from keras import ops, tree
@@ -150,8 +150,14 @@ class Cell(DropoutLayer):
         return {}
 
     def get_config(self) -> dict[str, Any]:
-        config = {**super().get_config(), "units": self.units}
-        # A subclass that makes its own attention may not take one.
-        if "attention" in inspect.signature(type(self).__init__).parameters:
-            config["attention"] = keras.saving.serialize_keras_object(self.attention)
-        return config
+        attention = keras.saving.serialize_keras_object(self.attention)
+        return {**super().get_config(), "units": self.units, "attention": attention}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """A subclass may make its own attention, or only pass one on among its keywords."""
+        if "attention" not in inspect.signature(cls.__init__).parameters:
+            cell = super().from_config({key: x for key, x in config.items() if key != "attention"})
+            if cell.attention is not None or config.get("attention") is None:
+                return cell
+        return super().from_config(config)

@@ -91,10 +91,7 @@ class StackedCell(Cell):
         return ops.concatenate([context.attend(query, at) for at in range(count)], axis=-1)
 
     def get_config(self) -> dict[str, Any]:
-        config = {**super().get_config(), **core_config(self)}
-        if self.attention is not None:
-            config["attention"] = keras.saving.serialize_keras_object(self.attention)
-        return config
+        return {**super().get_config(), **core_config(self)}
 
 
 class MaxoutCell(StackedCell):

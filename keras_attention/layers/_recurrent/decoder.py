@@ -144,7 +144,7 @@ class Decoder(BaseDecoder):
         self, memory: Nest, mask: Nest, initial_state: Nest = None, steps: Any = None
     ) -> Nest:
         if initial_state is not None:
-            self._check_state(initial_state, memory)
+            self._check_state(initial_state, memory=tree.flatten(memory)[0])
             state = tree.flatten(initial_state)
         elif self.bridge_dense is not None:
             sizes = self.cell.state_size
@@ -226,7 +226,7 @@ class Decoder(BaseDecoder):
         own = [ops.cast(x, self.cell.compute_dtype) for x in tree.flatten(own)]
         return Step(features, (own, histories), traces)
 
-    def _check_state(self, state: Nest, memory: Nest) -> None:
+    def _check_state(self, state: Nest, **same_batch: Tensor) -> None:
         sizes = tuple(self.cell.state_size)
         shapes = [tuple(x.shape) for x in tree.flatten(state)]
         if any(len(x) != 2 for x in shapes) or _widths(state) not in (sizes, self._state_widths):
@@ -236,19 +236,19 @@ class Decoder(BaseDecoder):
                 f"layer h, and then c if it is an LSTM. Received: {shapes}"
             )
         for tensor in tree.flatten(state):
-            checks.same_batch(memory=tree.flatten(memory)[0], initial_state=tensor)
+            checks.same_batch(**same_batch, initial_state=tensor)
 
     def _returned_state(self, state: Nest) -> Nest:
         return list(state[0])
 
-    def _state_spec(self, memory: Nest) -> Nest:
+    def _state_spec(self, memory: Nest, initial_state: Nest) -> Nest:
         batch, dtype = tree.flatten(memory)[0].shape[0], self.cell.compute_dtype
         return [keras.KerasTensor((batch, width), dtype) for width in self._state_widths]
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         given = arguments_of(self, args, kwargs)
         if given["initial_state"] is not None:
-            self._check_state(given["initial_state"], given["memory"])
+            self._check_state(given["initial_state"], inputs=given["inputs"])
         return super().compute_output_spec(*args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
