@@ -31,7 +31,13 @@ from keras_attention.cli._models import at_least_one
 
 BATCH, WIDTH, RADIUS = 16, 256, 10
 SHORT, LONG = 64, 4096
-CASES = (("local-p", SHORT), ("local-p", LONG), ("global", LONG))
+CASES = (
+    ("local-p", SHORT),
+    ("local-p", LONG),
+    ("global", LONG),
+    ("relative", SHORT),
+    ("relative", LONG),
+)
 FEW_STEPS = 4
 MOST_GROWTH = 1.5
 LEAST_GAINS = {"inference": 5, "training": 4}
@@ -75,10 +81,11 @@ def milliseconds(function, *arguments):
 
 
 def time_decoder(mode, arguments, targets):
-    from keras_attention import layers
+    from keras_attention import layers, windows
 
     attentions = {
         "local-p": layers.LocalPAttention(RADIUS, score="general"),
+        "relative": layers.Attention("general", windows.Relative(RADIUS)),
         "global": layers.MultiplicativeAttention("general"),
     }
     functions = {
@@ -92,7 +99,7 @@ def time_decoder(mode, arguments, targets):
 
     def step_and_pass(name, source):
         # Local steps are cheap: it takes many to outweigh the noise of the work per source.
-        many = arguments.steps if name == "local-p" else arguments.target
+        many = arguments.target if name == "global" else arguments.steps
         times = {n: measure(name, source, n) for n in sorted({FEW_STEPS, arguments.target, many})}
         return (times[many] - times[FEW_STEPS]) / (many - FEW_STEPS), times[arguments.target]
 
@@ -110,6 +117,8 @@ def time_decoder(mode, arguments, targets):
     growth, gain = f"local-p on {LONG:,} / on {SHORT}", f"global / local-p on {LONG:,}"
     targets.add_ratio(f"{mode}, a step: {growth}", steps[1], steps[0], "at most", MOST_GROWTH)
     targets.add_ratio(f"{mode}, a step: {gain}", steps[2], steps[1], "at least", LEAST_GAINS[mode])
+    growth = growth.replace("local-p", "relative")
+    targets.add_ratio(f"{mode}, a step: {growth}", steps[4], steps[3], "at most", MOST_GROWTH)
     targets.add_ratio(f"{mode}, a pass: {gain}", passes[2], passes[1])
 
 
@@ -162,7 +171,10 @@ def main():
         "--target", type=int, default=32, help="steps of a pass (default: %(default)s)"
     )
     parser.add_argument(
-        "--steps", type=int, default=128, help="over which local-p is timed (default: %(default)s)"
+        "--steps",
+        type=int,
+        default=128,
+        help="over which a local window is timed (default: %(default)s)",
     )
     arguments, targets = parser.parse_args(), Targets()
     if min(arguments.target, arguments.steps) <= FEW_STEPS:

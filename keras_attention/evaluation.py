@@ -6,10 +6,12 @@ import re
 from collections.abc import Collection, Sequence
 
 import sacrebleu
+from rapidfuzz.distance import Levenshtein
 
 from keras_attention._core import checks
 from keras_attention.errors import InputError
 from keras_attention.text import _scripts
+from keras_attention.text._normalization import compose
 
 __all__ = ["LinkScores", "Scores", "score_by_length", "score_links", "score_translations"]
 
@@ -23,13 +25,22 @@ _Links = Sequence[Collection[tuple[int, int]]]
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """Corpus-level scores from 0 to 100, with the signatures that make them comparable."""
+    """Corpus-level scores from 0 to 100, with the signatures that make them comparable.
+
+    Attributes:
+        exact_match: The percentage of the translations that equal their reference, spacing aside.
+        token_error: The insertions, deletions and substitutions that would make them so, for each
+            100 tokens of the references. It can pass 100. Tokens stand between spaces, and each
+            character of an unspaced script is one.
+    """
 
     bleu: float
     chrf: float
     bleu_signature: str
     chrf_signature: str
     sentences: int
+    exact_match: float
+    token_error: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +56,7 @@ class LinkScores:
 def score_translations(
     translations: Sequence[str], references: Sequence[str], *, tokenize: str | None = None
 ) -> Scores:
-    """BLEU and chrF of detokenized `translations`, with one reference for each.
+    """The `Scores` of detokenized `translations`, with one reference for each.
 
     Args:
         translations, references: Equally many strings.
@@ -55,12 +66,16 @@ def score_translations(
     """
     _check_lists(translations=translations, references=references)
     bleu, chrf = bleu_metric(tokenize or _tokenizer_for(references)), sacrebleu.CHRF()
+    found, wanted = ([_tokens(text) for text in side] for side in (translations, references))
+    edits = list(map(Levenshtein.distance, found, wanted))
     return Scores(
         bleu=bleu.corpus_score(list(translations), [list(references)]).score,
         chrf=chrf.corpus_score(list(translations), [list(references)]).score,
         bleu_signature=bleu.get_signature().format(),
         chrf_signature=chrf.get_signature().format(),
         sentences=len(references),
+        exact_match=100 * edits.count(0) / len(edits),
+        token_error=100 * sum(edits) / max(sum(map(len, wanted)), 1),
     )
 
 
@@ -116,6 +131,10 @@ def score_links(links: _Links, sure: _Links, possible: _Links | None = None) -> 
         recall=_ratio(recalled, len(needed)),
         sentences=len(links),
     )
+
+
+def _tokens(text: str) -> list[str]:
+    return _scripts.words(compose(text))  # a translator always writes accents composed
 
 
 def _ratio(right: int, total: int) -> float:

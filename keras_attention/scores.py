@@ -15,7 +15,16 @@ from keras_attention._core.sublayers import dense, gain_for, serializable
 from keras_attention._core.tensors import MINUS_INFINITY, Shape, Tensor, gather_last
 from keras_attention.errors import InputError
 
-__all__ = ["Additive", "Coverage", "Dot", "General", "Location", "ScaledDot", "Score"]
+__all__ = [
+    "Additive",
+    "Coverage",
+    "Dot",
+    "General",
+    "Location",
+    "LocationAware",
+    "ScaledDot",
+    "Score",
+]
 
 
 class Score(keras.Layer):
@@ -29,6 +38,9 @@ class Score(keras.Layer):
     """
 
     has_state = False
+    neighbours: int | None = None
+    """If set, `state` has a last axis: its numbers from so many real positions before each one to
+    so many after it, and 0 beyond the ends."""
     allows_heads = True
     """False if `num_heads` makes no sense with it. A score with a state never has heads."""
     needs_chunks = False
@@ -43,6 +55,8 @@ class Score(keras.Layer):
             for shape in (query_shape, memory_shape, [1])
         )
         keys = self.keys(memory, ops.zeros((1, 1), "int32"))
+        if self.neighbours is not None:
+            state = ops.zeros((1, 1, 1, 2 * self.neighbours + 1), self.compute_dtype)
         self.call(query, keys, *([state] if self.has_state else []))
 
     def keys(self, memory: Tensor, positions: Tensor) -> Tensor:
@@ -188,6 +202,47 @@ class Coverage(Additive):
 
     def next_state(self, state: Tensor, weights: Tensor) -> Tensor:
         return state + weights
+
+
+@serializable
+class LocationAware(Additive):
+    """`vᵀ tanh(W h + U m_s + V f_s)` (Chorowski et al. 2015, equations 8 and 9).
+
+    `f = F * a` is a convolution of the previous step's weights `a`, which at first are 0. `F` is
+    `(kernel_size, filters)` and `V` is `(units, filters)`. The rest is as in `Additive`.
+
+    Args:
+        units: Width of the hidden layer. Defaults to the query's width.
+        filters: How many features `f_s` has.
+        kernel_size: How many positions each one reads, with `s` in the middle: an odd number.
+    """
+
+    has_state = True
+
+    def __init__(
+        self, units: int | None = None, filters: int = 10, kernel_size: int = 31, **kwargs: Any
+    ) -> None:
+        super().__init__(units, **kwargs)
+        self.filters = checks.whole_number("filters", filters)
+        self.kernel_size = checks.whole_number("kernel_size", kernel_size)
+        if self.kernel_size % 2 == 0:
+            raise InputError(f"`kernel_size` must be odd. Received: {kernel_size}")
+        self.neighbours = self.kernel_size // 2
+
+    def build(self, query_shape: Shape, memory_shape: Shape) -> None:
+        super().build(query_shape, memory_shape)
+        self.filter_dense = dense(self, "filter", self.kernel_size, self.filters)
+        self.location_dense = dense(self, "location", self.filters, self.query_dense.units)
+
+    def call(self, query: Tensor, keys: Tensor, state: Tensor) -> Tensor:  # type: ignore[override]
+        located = self.location_dense(self.filter_dense(state))
+        return self._squash(self._pair_sums(query, keys) + located)
+
+    def next_state(self, state: Tensor, weights: Tensor) -> Tensor:
+        return weights
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "filters": self.filters, "kernel_size": self.kernel_size}
 
 
 @serializable

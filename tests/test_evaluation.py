@@ -87,3 +87,10 @@ def test_the_error_rate_sums_its_counts_over_the_corpus():
     assert score_links(links, sure).aer == pytest.approx(1 - 2 / 9)
     assert score_links(sure, sure, possible).aer == 0
     assert score_links([[], []], sure).aer == 1
+
+
+def test_exact_matches_and_token_error_count_edits_over_the_whole_corpus():
+    references = ["k I t e n", "a b", "caf\u0065\u0301 noir", "我们今天"]
+    translations = ["s I t I n g", "", " caf\u00e9  noir", "我们明天"]
+    scores = score_translations(translations, references)
+    assert (scores.exact_match, scores.token_error) == pytest.approx((25, 100 * (3 + 2 + 1) / 13))

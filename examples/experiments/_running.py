@@ -15,10 +15,11 @@ The same command resumes. It writes `results.md` and its pictures into the work 
 """
 
 
-def add_arguments(parser, data):
+def add_arguments(parser, data=None):
     parser.description += _ABOUT_EVERY_EXPERIMENT
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.add_argument("data", type=Path, help=data)
+    if data:
+        parser.add_argument("data", type=Path, help=data)
     parser.add_argument("work", type=Path, help="for the runs and the results")
     parser.add_argument("--runs", nargs="+", metavar="NAME", help="only these of the runs")
     parser.add_argument("--test", action="store_true", help="score the test data")

@@ -13,6 +13,7 @@ from pathlib import Path
 import _running
 import numpy as np
 from matplotlib.figure import Figure
+from rapidfuzz.distance import Levenshtein
 
 CONFIG = Path(__file__).with_suffix(".yaml")
 PICTURED = "thoroughbred"
@@ -45,19 +46,10 @@ def write_pairs(words, split, work):
     ]
 
 
-def edit_distance(first, second):
-    row = list(range(len(second) + 1))
-    for done, item in enumerate(first, 1):
-        above, row = row, [done]
-        for at, other in enumerate(second):
-            row.append(min(above[at] + (item != other), above[at + 1] + 1, row[at] + 1))
-    return row[-1]
-
-
 def error_rates(guesses, accepted):
     """Of words and of phonemes. Each guess is held against the nearest accepted pronunciation."""
     nearest = [
-        min((edit_distance(guess.split(), x.split()), len(x.split())) for x in choices)
+        min((Levenshtein.distance(guess.split(), x.split()), len(x.split())) for x in choices)
         for guess, choices in zip(guesses, accepted, strict=True)
     ]
     edits, lengths = np.transpose(nearest)

@@ -43,6 +43,10 @@ def rate(name: str, value: Any) -> float:
     return _number(name, value, "from 0 up to, but not including, 1", lambda x: 0 <= x < 1)
 
 
+def probability(name: str, value: Any) -> float:
+    return _number(name, value, "from 0 to 1", lambda x: 0 <= x <= 1)
+
+
 def share(name: str, value: Any) -> float:
     return _number(name, value, "above 0 and at most 1", lambda x: 0 < x <= 1)
 
@@ -66,14 +70,15 @@ def width_of(name: str, shape: Sequence[int | None], *layouts: str) -> int:
     return width
 
 
-def _clash(first: Sequence[int | None], second: Sequence[int | None]) -> bool:
+def clash(first: Sequence[int | None], second: Sequence[int | None]) -> bool:
+    """Whether two shapes differ in anything that both know."""
     return len(first) != len(second) or any(
         None not in (a, b) and a != b for a, b in zip(first, second, strict=True)
     )
 
 
 def mask_fits(name: str, mask: Any, sequence: Any) -> None:
-    if mask is not None and _clash(mask.shape, sequence.shape[:-1]):
+    if mask is not None and clash(mask.shape, sequence.shape[:-1]):
         raise InputError(
             f"`{name}` must have one flag a step, the shape {tuple(sequence.shape[:-1])}. "
             f"Received: {tuple(mask.shape)}"

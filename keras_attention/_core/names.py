@@ -8,12 +8,15 @@ SCORES = {
     "concat": "Additive",
     "location": "Location",
     "coverage": "Coverage",
+    "location_aware": "LocationAware",
 }
 WINDOWS = {
     "global": "Global",
     "local_m": "LocalM",
     "local_p": "LocalP",
+    "relative": "Relative",
+    "sparse": "Sparse",
     "hard": "Hard",
     "monotonic": "Monotonic",
 }
-LOCAL_WINDOWS = ("local_m", "local_p")
+LOCAL_WINDOWS = ("local_m", "local_p", "relative")

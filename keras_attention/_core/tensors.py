@@ -90,7 +90,7 @@ def state_after(first: Tensor, later: Tensor, lengths: Tensor) -> Tensor:
 
 
 def gather_last(values: Tensor, indices: Tensor) -> Tensor:
-    """`values[b, t, indices[b, t, i]]`."""
+    """`values[b, t, indices[b, t, ...]]`."""
     flat = gather_steps(merge_leading(values), merge_leading(indices))
     return ops.reshape(flat, ops.shape(indices))
 
@@ -100,12 +100,26 @@ def repeat_rows(values: Tensor, count: int) -> Tensor:
     return values if count == 1 else merge_leading(ops.stack([values] * count, axis=1))
 
 
+def for_each_row(per_sentence: Tensor, rows: Any) -> Tensor:
+    """`repeat_rows`, up to a number of rows that may be a tensor."""
+    sentences = ops.arange(rows) // (rows // ops.shape(per_sentence)[0])
+    return ops.take(per_sentence, sentences, axis=0)
+
+
 def merge_leading(values: Tensor) -> Tensor:
     """`(a, b, ...)` as `(a * b, ...)`."""
     if all(sizes := tuple(values.shape)[2:]):  # spares a loop's step the reading of the shape
         return ops.reshape(values, (-1, *sizes))
     first, second, *rest = ops.shape(values)
     return ops.reshape(values, (first * second, *rest))
+
+
+def flatten_grid(grid: Tensor, trailing: int = 1) -> Tensor:
+    """`(batch, rows, columns, ...)` row by row, given how many axes follow. A sequence stays."""
+    if len(grid.shape) <= 2 + trailing:
+        return grid
+    batch, rows, columns, *rest = ops.shape(grid)
+    return ops.reshape(grid, (batch, rows * columns, *rest))
 
 
 def exclude(scores: Tensor, mask: Tensor) -> Tensor:

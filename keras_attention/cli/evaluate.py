@@ -1,4 +1,4 @@
-"""Score a model's translations of a test set, with sacreBLEU.
+"""Score a model's translations of a test set, by BLEU, chrF, exact matches and token error.
 
 examples:
   keras-attention evaluate runs/ende --test test.en test.de
@@ -80,6 +80,7 @@ def _warn_of_blanks(name: str, pairs: list[Pair]) -> None:
 def _print_table(report: dict[str, Any]) -> None:
     print(f"BLEU {report['bleu']:6.2f}  {report['bleu_signature']}")
     print(f"chrF {report['chrf']:6.2f}  {report['chrf_signature']}")
+    print(f"exact matches {report['exact_match']:.2f}%, token error {report['token_error']:.2f}%")
     if "by_length" in report:
         print("\nsource words  sentences    BLEU    chrF")
         for group in report["by_length"]:

@@ -1,6 +1,5 @@
 """What every decoder owes to teacher forcing, to search and to `Forecaster`."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ from keras_attention._core.tensors import (
 from keras_attention.errors import InputError
 from keras_attention.layers._attention.layer import Attention
 from keras_attention.layers._attention.report import Report, Trace
-from keras_attention.layers._sequence_layer import SequenceLayer
+from keras_attention.layers._sequence_layer import SequenceLayer, arguments_of
 
 
 class Step(NamedTuple):
@@ -280,13 +279,6 @@ class _Function(keras.Operation):
 
     def call(self, argument: Nest) -> Nest:
         return self._function(argument)
-
-
-def arguments_of(layer: keras.Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Those of a call of `layer` by name, with their defaults."""
-    bound = inspect.signature(type(layer).call).bind(layer, *args, **kwargs)
-    bound.apply_defaults()
-    return bound.arguments
 
 
 def with_state(results: Any, state: Nest) -> tuple[Any, ...]:

@@ -1,17 +1,25 @@
 """A decoder that emits real numbers, and can read them back."""
 
 import inspect
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops, tree
 
 from keras_attention._core import checks
-from keras_attention._core.base_layers import (
-    weight_options,
-)
+from keras_attention._core.base_layers import weight_options
+from keras_attention._core.scheduled_sampling import Sampler, Share, checked_share
 from keras_attention._core.sublayers import adopt, dense, ensure_built, serializable
-from keras_attention._core.tensors import Nest, Shape, Tensor, zero_padding
+from keras_attention._core.tensors import (
+    Nest,
+    Packing,
+    Shape,
+    Tensor,
+    at_least,
+    boolean_mask,
+    count_real,
+    zero_padding,
+)
 from keras_attention.errors import InputError
 from keras_attention.layers._attention.layer import Attention
 from keras_attention.layers._attention.report import Report
@@ -19,18 +27,25 @@ from keras_attention.layers._base_decoder import (
     BaseDecoder,
     Run,
     Step,
-    arguments_of,
     check_decoder,
     memory_masks,
 )
-from keras_attention.layers._sequence_layer import SequenceLayer
+from keras_attention.layers._sequence_layer import SequenceLayer, arguments_of
+
+
+class _Steps(NamedTuple):
+    """What a loop that reads its own predictions is given."""
+
+    first: Tensor  # stands for the prediction before the first step
+    given: Nest  # for each step, with the padding last
+    mask: Tensor | None
 
 
 @serializable
 class Forecaster(SequenceLayer):
     """Predicts each value of a series from the one before it and a memory.
 
-        y_t = W decoder(y_{t-1}, memory) + b
+        y_t = W decoder([y_{t-1}; z_t], memory) + b      z_t: any covariates
 
     With `horizon` it runs free: each prediction is the next step's input, and gradients flow
     through the whole run. Without, it is given the true previous values (teacher forcing). Call
@@ -42,6 +57,9 @@ class Forecaster(SequenceLayer):
 
     Args:
         decoder: A `Decoder` with any cell, a `TransformerDecoder`, or a `BaseDecoder` of your own.
+        scheduled_sampling: In training without `horizon`, the share of the steps that read the
+            last prediction in the place of the true value (Bengio et al. 2015). No gradient flows
+            through it. A Keras `LearningRateSchedule` gives the share for each batch's number.
 
     Call arguments:
         inputs: With `horizon`, the last known value, `(batch, width)`. Without, the value before
@@ -51,19 +69,25 @@ class Forecaster(SequenceLayer):
         initial_state, inputs_mask, memory_mask: As for `Decoder`. A free run starts from zeros
             where its first value is masked.
         return_attention_scores, return_attention_details: As for `Attention`.
+        covariates: What is known in advance of each predicted step, such as its hour of the day:
+            `(batch, horizon or target, any width)`.
 
     Returns:
         The predictions, `(batch, horizon or target, width)`.
     """
 
     _MASKS = (("inputs", "inputs_mask"), ("memory", "memory_mask"))
-    _PARTS = ("decoder",)
+    _PARTS = ("decoder", "scheduled_sampling")
 
-    def __init__(self, decoder: BaseDecoder, **kwargs: Any) -> None:
+    def __init__(
+        self, decoder: BaseDecoder, scheduled_sampling: Share = 0.0, **kwargs: Any
+    ) -> None:
         check_decoder(decoder)
         super().__init__(**{"dtype": decoder.dtype_policy, **kwargs})
         self.supports_masking = True
         self.decoder = adopt(self, decoder)
+        self.scheduled_sampling = checked_share(scheduled_sampling)
+        self.sampler = Sampler(self.scheduled_sampling) if self.scheduled_sampling else None
 
     @property
     def attention(self) -> Attention | None:
@@ -71,13 +95,22 @@ class Forecaster(SequenceLayer):
         return self.decoder.attention
 
     def build(
-        self, inputs_shape: Shape, memory_shape: Shape, initial_state_shape: Nest = None
+        self,
+        inputs_shape: Shape,
+        memory_shape: Shape,
+        initial_state_shape: Nest = None,
+        covariates_shape: Shape | None = None,
     ) -> None:
         width = checks.width_of("inputs", inputs_shape, "batch, target, width", "batch, width")
+        self._known_width = 0
+        if covariates_shape is not None:
+            self._known_width = checks.width_of(
+                "covariates", covariates_shape, "batch, steps, width"
+            )
         takes_state = "initial_state_shape" in inspect.signature(self.decoder.build).parameters
-        shapes = [(None, None, width), memory_shape, *[initial_state_shape] * takes_state]
+        read = (None, None, width + self._known_width)
         with weight_options(self):
-            ensure_built(self.decoder, *shapes)
+            ensure_built(self.decoder, read, memory_shape, *[initial_state_shape] * takes_state)
             self.output_dense = dense(self, "output", self.decoder.units, width, use_bias=True)
 
     def call(
@@ -91,18 +124,20 @@ class Forecaster(SequenceLayer):
         return_attention_scores: bool = False,
         return_attention_details: bool = False,
         training: bool = False,
+        covariates: Tensor | None = None,
     ) -> Any:
-        _check_horizon(inputs, horizon)
+        self._check_steps(inputs, horizon, covariates)
         self._check_sequences(inputs, memory, inputs_mask, memory_mask)
-        if horizon is not None:
+        known = [] if covariates is None else [ops.cast(covariates, inputs.dtype)]
+        if horizon is not None or (training and self.sampler is not None):
             flags = (return_attention_scores, return_attention_details, training)
             report = Report(self.decoder.attentions, *flags, several=tree.is_nested(memory))
-            first = inputs if inputs_mask is None else _real(inputs, inputs_mask)
             source = (memory, memory_masks(memory, memory_mask))
-            return self._run_free(first, source, initial_state, int(horizon), report, training)
+            steps = self._steps(inputs, inputs_mask, known, horizon)
+            return self._read_back(steps, source, initial_state, report, training)
 
         decoded = self.decoder(
-            inputs,
+            ops.concatenate([inputs, *known], axis=-1),
             memory,
             **({} if initial_state is None else {"initial_state": initial_state}),
             inputs_mask=inputs_mask,
@@ -116,34 +151,67 @@ class Forecaster(SequenceLayer):
         values = values if inputs_mask is None else _real(values, inputs_mask)
         return (values, *extras) if extras else values
 
-    def _run_free(
+    def _steps(
+        self, inputs: Tensor, mask: Tensor | None, known: list[Tensor], horizon: int | None
+    ) -> "_Steps":
+        batch = ops.shape(inputs)[0]
+        if horizon is not None:
+            first, own = inputs if mask is None else _real(inputs, mask), ops.ones((batch, horizon))
+            return _Steps(first, {"own": own, "known": known}, None)
+        assert self.sampler is not None
+        true, known = tree.map_structure(Packing(mask).pack, (inputs, known))
+        given = {"own": self.sampler.toss(*ops.shape(true)[:2]), "known": known, "true": true}
+        return _Steps(ops.zeros((batch, true.shape[-1]), true.dtype), given, mask)
+
+    def _read_back(
         self,
-        first: Tensor,
+        steps: "_Steps",
         source: tuple[Nest, Nest],
         initial_state: Nest,
-        horizon: int,
         report: Report,
         training: bool,
     ) -> Any:
-        decoder, batch = self.decoder, ops.shape(first)[0]
-        prepared, lengths = decoder.prepare(*source), ops.full((batch,), horizon, "int32")
+        """The steps one after another, each able to read the prediction before it."""
+        decoder, count = self.decoder, ops.shape(steps.given["own"])[1]
+        prepared = decoder.prepare(*source)
+        lengths = count_real(boolean_mask(steps.given["own"], steps.mask))
 
-        def advance(_: Tensor, carried: Nest, index: Tensor, noise: Nest) -> Step:
-            previous = ops.cast(carried[0], decoder.compute_dtype)
-            outputs, state, traces = decoder.advance(previous, carried[1], prepared, index, noise)
+        def advance(given: Nest, carried: Nest, index: Tensor, noise: Nest) -> Step:
+            previous, state = carried
+            if "true" in given:
+                own = ops.expand_dims(given["own"], -1)
+                previous = ops.where(own, ops.stop_gradient(previous), given["true"])
+            read = ops.cast(ops.concatenate([previous, *given["known"]], -1), decoder.compute_dtype)
+            outputs, state, traces = decoder.advance(read, state, prepared, index, noise)
             value = self.output_dense(outputs)
             return Step(value, (value, state), traces)
 
         run = Run(
-            ops.zeros((batch, horizon)),  # which only sets the length
-            (first, decoder.start(*source, initial_state, horizon)),
+            steps.given,
+            (steps.first, decoder.start(*source, initial_state, at_least(count, 1))),
             prepared,
-            decoder.draw_noise(prepared, lengths, horizon) if training else None,
+            decoder.draw_noise(prepared, lengths, count) if training else None,
             None,
             report,
         )
         values, _, traces = run.scan(advance, self.compute_dtype)
-        return report.results(values, traces)
+        return report.results(*tree.map_structure(Packing(steps.mask).unpack, (values, traces)))
+
+    def _check_steps(self, inputs: Tensor, horizon: Any, covariates: Tensor | None) -> None:
+        checks.optional_whole_number("horizon", horizon)
+        if len(inputs.shape) != (3 if horizon is None else 2):
+            raise InputError(
+                "`inputs` must be the last known value, (batch, width), with a `horizon`; or the "
+                "true previous values, (batch, target, width), without one. "
+                f"Received: {tuple(inputs.shape)} and horizon={horizon}"
+            )
+        shape = None if covariates is None else tuple(covariates.shape)
+        wanted = (inputs.shape[0], horizon or inputs.shape[1], self._known_width)
+        if checks.clash(shape or (None, None, 0), wanted):
+            advice = f"of the shape {wanted}" if self._known_width else "left out"
+            raise InputError(
+                f"As this layer was built, `covariates` must be {advice}. Received: {shape}"
+            )
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         return previous_mask if len(inputs.shape) == 3 else None
@@ -151,7 +219,7 @@ class Forecaster(SequenceLayer):
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         given = arguments_of(self, args, kwargs)
         inputs, memory, horizon = given["inputs"], given["memory"], given["horizon"]
-        _check_horizon(inputs, horizon)
+        self._check_steps(inputs, horizon, given["covariates"])
         self._check_sequences(inputs, memory, given["inputs_mask"], given["memory_mask"])
         flags = (given["return_attention_scores"], given["return_attention_details"])
         report = Report(self.decoder.attentions, *flags, several=tree.is_nested(memory))
@@ -159,19 +227,9 @@ class Forecaster(SequenceLayer):
         return report.specs(shape, self.compute_dtype, memory)
 
     def get_config(self) -> dict[str, Any]:
-        decoder = keras.saving.serialize_keras_object(self.decoder)
-        return {**super().get_config(), "decoder": decoder}
+        parts = {x: keras.saving.serialize_keras_object(getattr(self, x)) for x in self._PARTS}
+        return {**super().get_config(), **parts}
 
 
 def _real(values: Tensor, mask: Tensor) -> Tensor:
     return zero_padding(values, ops.cast(mask, "bool"))
-
-
-def _check_horizon(inputs: Tensor, horizon: Any) -> None:
-    checks.optional_whole_number("horizon", horizon)
-    if len(inputs.shape) != (3 if horizon is None else 2):
-        raise InputError(
-            "`inputs` must be the last known value, (batch, width), with a `horizon`; or the true "
-            "previous values, (batch, target, width), without one. "
-            f"Received: {tuple(inputs.shape)} and horizon={horizon}"
-        )

@@ -3,6 +3,7 @@
 import inspect
 import traceback
 import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import keras
@@ -147,6 +148,13 @@ class SequenceLayer(BaseLayer):
 
 
 _PACKAGE = f"{__name__.partition('.')[0]}."
+
+
+def arguments_of(layer: keras.Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Those of a call of `layer` by name, with their defaults."""
+    bound = inspect.signature(type(layer).call).bind(layer, *args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
 
 
 def _makes_mask(layer: keras.Layer) -> bool:

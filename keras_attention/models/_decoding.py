@@ -10,8 +10,17 @@ from keras import ops, tree
 
 from keras_attention._backend import loops
 from keras_attention._core import checks, reserved
-from keras_attention._core.tensors import Nest, Packing, Tensor, count_real, largest, repeat_rows
+from keras_attention._core.tensors import (
+    Nest,
+    Packing,
+    Tensor,
+    count_real,
+    for_each_row,
+    largest,
+    repeat_rows,
+)
 from keras_attention.errors import InputError
+from keras_attention.models._copying import mean_of_heads
 from keras_attention.search import Search
 from keras_attention.search._engine import run_search
 from keras_attention.search._problem import Problem
@@ -95,20 +104,23 @@ def problem_of(
         model: A `Seq2Seq`.
         source: A batch, as for its `call`.
         projected: `projected_inputs` of the whole vocabulary, if the caller has that.
-        logits: If false, a step gives the decoder's outputs, for the caller to project.
+        logits: If false, a step gives the decoder's outputs, for the caller to project and to
+            mix with any copies.
     """
     decoder, (memory, mask, given) = model.decoder, encode(model, source)
     project = model.projection.projector() if logits else lambda outputs: outputs
+    copies = logits and model.copy
 
     def step(ids: Tensor, state: Nest, context: Nest, index: Tensor) -> Nest:
         inputs = ops.cast(_embed_target(model, ids), decoder.compute_dtype)
         known = {} if projected is None else {"projected": loops.take_rows(projected, ids)}
-        outputs, new, traces = decoder.advance(inputs, state, context, index, **known)
-        weights = traces[0]["weights"] if traces else None
-        if weights is not None and len(weights.shape) == 3:
-            weights = ops.mean(weights, axis=1)
+        outputs, new, traces = decoder.advance(inputs, state, context[0], index, **known)
+        weights = mean_of_heads(traces[0]["weights"], 2) if traces else None
         new = tree.map_structure(lambda x, old: ops.cast(x, old.dtype), new, state)
-        return project(outputs), weights, new
+        if not copies:
+            return project(outputs), weights, new
+        source_ids = for_each_row(context[1], ops.shape(ids)[0])
+        return model.copier.mix(project(outputs), outputs, weights, source_ids), weights, new
 
     def start(beams: int, steps: Any) -> Nest:
         first = decoder.start(memory, mask, given, steps)
@@ -118,7 +130,7 @@ def problem_of(
     masks = [*tree.flatten(mask), *model.source_inputs.masks_of_ids(tree.flatten(source))]
     lengths = ops.max(ops.stack(list(map(count_real, masks))), axis=0)
     return Problem(
-        context=decoder.prepare(memory, mask),
+        context=(decoder.prepare(memory, mask), tree.flatten(source)[0] if copies else ()),
         start=start,
         step=step,
         source_mask=masks[0],

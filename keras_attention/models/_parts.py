@@ -37,7 +37,8 @@ def resolve_window(window: str | windows.Window, radius: int | None) -> str | wi
         return window
     if window not in names.LOCAL_WINDOWS:
         raise InputError(
-            f'`radius` goes with window="local_m" or "local_p". Received: window={window!r}'
+            f'`radius` goes with window="local_m", "local_p" or "relative". '
+            f"Received: window={window!r}"
         )
     return getattr(windows, names.WINDOWS[window])(radius=radius, name="window")
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from keras_attention import scores, windows
 from keras_attention._core import reserved
+from keras_attention._core.scheduled_sampling import Share
 from keras_attention.layers import BahdanauCell, ChoCell, Decoder, LuongCell, RecurrentEncoder
 from keras_attention.layers._recurrent.cells import StackedCell
 from keras_attention.models import _parts
@@ -31,6 +32,8 @@ def luong(
     start_id: int = reserved.START,
     end_id: int = reserved.END,
     name: str = "luong",
+    copy: bool = False,
+    scheduled_sampling: Share = 0.0,
 ) -> Seq2Seq:
     """The translator of Luong et al. 2015, on a `layers.LuongCell`.
 
@@ -47,14 +50,25 @@ def luong(
         embedding_dim: Defaults to `units`.
         tie_embeddings: Use the target embedding as the output matrix.
         share_embeddings: Use one embedding for both sides, which needs a joint vocabulary.
-        start_id, end_id: As for `Seq2Seq`.
+        start_id, end_id, copy, scheduled_sampling: As for `Seq2Seq`.
         name: The model's name.
     """
     attention = _parts.attention(score, window, radius, num_heads)
     cell = LuongCell(units, attention, input_feeding, rnn, num_layers, dropout, name="cell")
     sizes = (source_vocab_size, target_vocab_size, embedding_dim)
-    options = {"tie_embeddings": tie_embeddings, "start_id": start_id, "end_id": end_id}
-    return _assemble(cell, bidirectional, residual, *sizes, share_embeddings, **options, name=name)
+    return _assemble(
+        cell,
+        bidirectional,
+        residual,
+        *sizes,
+        share_embeddings,
+        tie_embeddings=tie_embeddings,
+        start_id=start_id,
+        end_id=end_id,
+        name=name,
+        copy=copy,
+        scheduled_sampling=scheduled_sampling,
+    )
 
 
 def bahdanau(
@@ -77,13 +91,26 @@ def bahdanau(
     start_id: int = reserved.START,
     end_id: int = reserved.END,
     name: str = "bahdanau",
+    copy: bool = False,
+    scheduled_sampling: Share = 0.0,
 ) -> Seq2Seq:
     """The translator of Bahdanau et al. 2015, on a `layers.BahdanauCell`. See `luong`."""
     attention = _parts.attention(score, window, radius, num_heads)
     cell = BahdanauCell(units, attention, rnn, num_layers, dropout, name="cell")
     sizes = (source_vocab_size, target_vocab_size, embedding_dim)
-    options = {"tie_embeddings": tie_embeddings, "start_id": start_id, "end_id": end_id}
-    return _assemble(cell, bidirectional, residual, *sizes, share_embeddings, **options, name=name)
+    return _assemble(
+        cell,
+        bidirectional,
+        residual,
+        *sizes,
+        share_embeddings,
+        tie_embeddings=tie_embeddings,
+        start_id=start_id,
+        end_id=end_id,
+        name=name,
+        copy=copy,
+        scheduled_sampling=scheduled_sampling,
+    )
 
 
 def cho(
@@ -102,12 +129,23 @@ def cho(
     start_id: int = reserved.START,
     end_id: int = reserved.END,
     name: str = "cho",
+    scheduled_sampling: Share = 0.0,
 ) -> Seq2Seq:
     """The translator without attention of Cho et al. 2014, on a `layers.ChoCell`. See `luong`."""
     cell = ChoCell(units, rnn, num_layers, dropout, name="cell")
     sizes = (source_vocab_size, target_vocab_size, embedding_dim)
-    options = {"tie_embeddings": tie_embeddings, "start_id": start_id, "end_id": end_id}
-    return _assemble(cell, bidirectional, residual, *sizes, share_embeddings, **options, name=name)
+    return _assemble(
+        cell,
+        bidirectional,
+        residual,
+        *sizes,
+        share_embeddings,
+        tie_embeddings=tie_embeddings,
+        start_id=start_id,
+        end_id=end_id,
+        name=name,
+        scheduled_sampling=scheduled_sampling,
+    )
 
 
 def _assemble(

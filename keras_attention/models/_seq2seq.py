@@ -13,21 +13,31 @@ from keras_attention._backend import loops
 from keras_attention._core import checks, reserved
 from keras_attention._core.graphs import origin
 from keras_attention._core.mask_recovery import WithMask
+from keras_attention._core.scheduled_sampling import Sampler, Share, checked_share
 from keras_attention._core.sublayers import deserialize_parts, serializable
 from keras_attention._core.tensors import Nest, Tensor
 from keras_attention._storage import formats
 from keras_attention.errors import InputError
 from keras_attention.layers._base_decoder import BaseDecoder, check_decoder
 from keras_attention.models import _decoding, _encoding, _generation, _training_data
+from keras_attention.models._copying import Copy, check_copying
 from keras_attention.models._projection import EveryId, VocabularyProjection
 from keras_attention.models._reinforce import Reinforce
+from keras_attention.models._sampled_targets import sampled_target
 from keras_attention.models._source_reader import describe_sources, read_source
 from keras_attention.models._targets import Markers
 from keras_attention.search import Greedy, Result, Search
 from keras_attention.search._calling import check_search
 
 # A model copies the configs of its layers, so one that it shares must be saved before it.
-_PARTS = ("source_embedding", "target_embedding", "encoder", "decoder", "output_layer")
+_PARTS = (
+    "source_embedding",
+    "target_embedding",
+    "encoder",
+    "decoder",
+    "output_layer",
+    "scheduled_sampling",
+)
 _SETTINGS = (
     "source_width",
     "source_shape",
@@ -37,6 +47,7 @@ _SETTINGS = (
     "start_id",
     "end_id",
     "length_margin",
+    "copy",
 )
 
 
@@ -79,6 +90,12 @@ class Seq2Seq(keras.Model):
         source_padding_id: The id that pads a source, if a pretrained encoder's is not 0.
         output_layer: A layer from the decoder's outputs `(rows, units)` to the logits, in the place
             of one matrix and bias.
+        copy: Mix the vocabulary's softmax with the attention on the source's tokens, by a learned
+            gate (See et al. 2017): `P(y) = g softmax(logits)_y + (1 - g) Σ_{s: x_s = y} a_s`. An id
+            must mean the same on both sides. The outputs are then log-probabilities.
+        scheduled_sampling: In training, the share of the target's tokens that are replaced by the
+            model's own samples (Bengio et al. 2015), at the cost of a second forward pass. A Keras
+            `LearningRateSchedule` gives the share for each batch's number.
     """
 
     def __init__(
@@ -96,6 +113,8 @@ class Seq2Seq(keras.Model):
         source_shape: Sequence[int | None] | None = None,
         source_padding_id: int = reserved.PADDING,
         output_layer: keras.Layer | None = None,
+        copy: bool = False,
+        scheduled_sampling: Share = 0.0,
         **kwargs: Any,
     ) -> None:
         version = kwargs.pop("format_version", formats.VERSION)
@@ -103,6 +122,12 @@ class Seq2Seq(keras.Model):
         source_width = checks.optional_whole_number("source_width", source_width)
         source_padding_id = checks.whole_number("source_padding_id", source_padding_id, 0)
         check_decoder(decoder)
+        share = checked_share(scheduled_sampling)
+        if share and _needs_reward(decoder):
+            raise InputError(
+                "`scheduled_sampling` changes the target, from which a window that learns by "
+                'REINFORCE gets its reward. Use estimator="straight_through".'
+            )
         sources = describe_sources(
             encoder, source_embedding, source_width, source_shape, source_padding_id
         )
@@ -115,9 +140,12 @@ class Seq2Seq(keras.Model):
         if "initial_state" not in inspect.signature(decoder.call).parameters:
             read.pop("state", None)
         embedded = _decoding.embed(target, target_embedding, scale_embeddings)
-        logits = _logits(
-            decoder, projection, embedded, _decoding.encoded_from(read), target, markers
-        )
+        reader, copier = keras.Model(inputs, read, name="source_reader"), None
+        if copy:
+            check_copying(reader, sources, decoder, projection.vocab_size)
+            copier = Copy(name="copy")
+        decoding = (decoder, projection, copier, markers)
+        logits = _logits(*decoding, inputs[0], _decoding.encoded_from(read), target, embedded)
         super().__init__(inputs=[*inputs, target], outputs=logits, **kwargs)
 
         self.encoder, self.decoder, self.projection = encoder, decoder, projection
@@ -130,7 +158,10 @@ class Seq2Seq(keras.Model):
         self.start_id, self.end_id, self._markers = markers.start, markers.end, markers
         self.length_margin = checks.whole_number("length_margin", length_margin)
         self.source_inputs = sources
-        self.source_reader = keras.Model(inputs, read, name="source_reader")
+        self.source_reader = reader
+        self.copy, self.copier = bool(copy), copier
+        self.scheduled_sampling = share
+        self.sampler = Sampler(share) if share else None
         self._format_version = version
         self._compiled_searches = loops.Compiled()
 
@@ -141,10 +172,17 @@ class Seq2Seq(keras.Model):
 
     def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Tensor:
         """The logits, given `[source_ids, target_ids]`."""
+        if training and self.sampler is not None:
+            inputs = self._with_samples(inputs)
         logits = super().call(inputs, training=training, mask=mask)
         if training:
             self._markers.require_start(_target_of(inputs))
         return logits
+
+    def _with_samples(self, inputs: Nest) -> list[Tensor]:
+        given = [inputs[x.name] for x in self.inputs] if isinstance(inputs, dict) else inputs
+        *source, target = map(ops.convert_to_tensor, tree.flatten(given))
+        return [*source, sampled_target(self, source, target)]
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if origin(y_pred)[1] is None:  # JAX's gradient returns the logits without their mask
@@ -246,23 +284,38 @@ def _projection(
     )
 
 
+def _needs_reward(decoder: BaseDecoder) -> bool:
+    return any(attention.window.needs_reward for attention in decoder.attentions)
+
+
 def _logits(
     decoder: BaseDecoder,
     projection: VocabularyProjection,
-    embedded: Tensor,
+    copier: Copy | None,
+    markers: Markers,
+    source: Tensor,
     encoded: _decoding.Encoded,
     target: Tensor,
-    markers: Markers,
+    embedded: Tensor,
 ) -> Tensor:
     """The graph from the embedded target on."""
-    arguments = (decoder, embedded, ops.not_equal(target, reserved.PADDING), encoded)
     predicts, table = markers.predicts(target), None
     if projection.tied:
         table = projection.embedding(EveryId(projection.vocab_size, name="every_id")(target))
-    if not any(attention.window.needs_reward for attention in decoder.attentions):
-        return projection(_decoding.decode(*arguments), table, mask=predicts)
-    outputs, details = _decoding.decode(*arguments, return_attention_details=True)
+    wanted = {
+        "return_attention_scores": copier is not None,
+        "return_attention_details": _needs_reward(decoder),
+    }
+    returns = {name: True for name in wanted if wanted[name]}
+    real = ops.not_equal(target, reserved.PADDING)
+    decoded = _decoding.decode(decoder, embedded, real, encoded, **returns)
+    outputs, *extras = decoded if returns else (decoded,)
     logits = projection(outputs, table, mask=predicts)
+    if copier is not None:
+        logits = copier(logits, outputs, tree.flatten(extras[0])[0], source, mask=predicts)
+    if not _needs_reward(decoder):
+        return logits
+    details = extras[-1]
     each = zip(decoder.attentions, details if isinstance(details, list) else [details], strict=True)
     for at, (attention, own) in enumerate(each):
         if attention.window.needs_reward:

@@ -2,6 +2,7 @@
 
 from keras_attention import scores, windows
 from keras_attention._core import reserved
+from keras_attention._core.scheduled_sampling import Share
 from keras_attention.layers import Attention, TransformerDecoder, TransformerEncoder
 from keras_attention.layers._attention.layer import allows_heads
 from keras_attention.models import _parts
@@ -25,6 +26,8 @@ def transformer(
     start_id: int = reserved.START,
     end_id: int = reserved.END,
     name: str = "transformer",
+    copy: bool = False,
+    scheduled_sampling: Share = 0.0,
 ) -> Seq2Seq:
     """A `layers.TransformerEncoder` and a `layers.TransformerDecoder` (Vaswani et al. 2017).
 
@@ -38,12 +41,12 @@ def transformer(
         score, window: As for `layers.Attention`: how each decoder layer reads the source.
         radius: That of a local window given by name. Defaults to 10.
         num_heads: Heads of every attention. The source is read with a single one under the
-            location and coverage scores and the hard and monotonic windows, which have no heads.
+            location, coverage and location-aware scores and the hard and monotonic windows.
         num_layers, dropout: For both the encoder and the decoder.
         feed_forward_units: The width inside each feed-forward network. Defaults to twice `units`.
         tie_embeddings: Use the target embedding as the output matrix.
         share_embeddings: Use one embedding for both sides, which needs a joint vocabulary.
-        start_id, end_id: As for `Seq2Seq`.
+        start_id, end_id, copy, scheduled_sampling: As for `Seq2Seq`.
         name: The model's name.
     """
     sizes = (units, num_layers, num_heads, feed_forward_units)
@@ -59,5 +62,7 @@ def transformer(
         scale_embeddings=True,
         start_id=start_id,
         end_id=end_id,
+        copy=copy,
+        scheduled_sampling=scheduled_sampling,
         name=name,
     )

@@ -15,6 +15,10 @@ def count(script: str, text: str) -> int:
     return len(re.findall(f"[{script}]", text))
 
 
+def words(text: str) -> list[str]:
+    """They stand between spaces, but each character of an unspaced script is one too."""
+    return _WORD.findall(text)
+
+
 def length_in_words(text: str) -> int:
-    """Words stand between spaces, but each character of an unspaced script is one too."""
-    return len(_WORD.findall(text))
+    return len(words(text))

@@ -1,29 +1,31 @@
 """Learning a SentencePiece model from text, and reading text with it outside the graph."""
 
+import bisect
 import collections
-import functools
+import copy
 import io
-import itertools
 import logging
 import random
 import re
-import sys
 import tempfile
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from keras_attention._core import reserved
 from keras_attention.errors import InputError
+from keras_attention.text import _scripts
+from keras_attention.text._normalization import compose, jamo, rule_files
 from keras_attention.text._spelling import SPACE
 
 _log = logging.getLogger(__name__)
 
 TYPES = ("bpe", "word", "char")
 SMALLEST_SIZE = reserved.COUNT + 1
+USUAL_SIZE = 8000
 
 _BYTES = 256
 _LARGEST_SIZE = 10_000_000  # more than a sample can fill
@@ -34,29 +36,44 @@ _LONGEST_WORD = 100
 _COVERAGE = 0.9995
 _ALPHABET = 128
 _MOST_UNKNOWN = 0.2
+_LEAST_USES = 10  # of a subword (Sennrich and Zhang 2019)
+_LEAST_SINGLE_WORDS = 0.4  # of the lines, which is most of one side
 # SentencePiece skips every line that holds U+2585, and no piece can hold the others.
 _UNLEARNABLE = re.compile("[\0\u2585\ufeff\ud800-\udfff]")
-# Hebrew's and Arabic's, which people type in another order than Unicode's.
-_VOWEL_POINTS = [*map(chr, [*range(0x5B0, 0x5BD), 0x5C1, 0x5C2, *range(0x64B, 0x653)])]
 
 
-def learn(lines: Iterable[str], size: int, seed: int, kind: str = "bpe") -> bytes:
+def learn(lines: Iterable[str], size: int | None, seed: int, kind: str = "bpe") -> bytes:
     """A serialized model of at most `size` pieces; a small corpus gets fewer.
 
     Under "bpe" bytes are pieces too, so any text can be spelled. Under "word" and "char", what is
     too rare gets the unknown id. Normalization is part of the model, so that training and the
     export read text alike.
+
+    Without a `size`, "bpe" keeps only the subwords that are used often enough to be learned. In a
+    list of single words it learns none, as every word that it is asked for will be new.
     """
     sample = [text for line in _sample(lines, seed) if (text := _learnable(line, kind))]
     if not sample:
         advice = " Use --vocab-type bpe for text without spaces." * (kind == "word")
         raise InputError(f"The corpus has no text to learn a vocabulary from.{advice}")
-    if kind == "bpe":
-        sample = _with_characters_that_fit(sample, size)
+    if kind != "bpe":
+        model = _train(sample, size or USUAL_SIZE, kind, 1.0 if kind == "word" else _COVERAGE)
+        _warn_if_much_is_unknown(model.SerializeToString(), sample)
+        return model.SerializeToString()
+    words = [line for line in sample if _scripts.length_in_words(line) == 1]
+    spelled = size is None and len(words) >= _LEAST_SINGLE_WORDS * len(sample)
+    if spelled:
+        others = [line for line in sample if _scripts.length_in_words(line) > 1]
+        sample = [*others, *sorted(set("".join(words).translate(jamo())))]
+    sample = _with_characters_that_fit(sample, size or USUAL_SIZE)
+    in_jamo = spelled and any(_scripts.count(_scripts.HANGUL, line) for line in sample)
+    model = _train(sample, size or USUAL_SIZE, kind, 1.0 if spelled else _COVERAGE, in_jamo)
+    return model.SerializeToString() if size else _without_rare_subwords(model, sample)
+
+
+def _train(sample: list[str], size: int, kind: str, coverage: float, in_jamo: bool = False) -> Any:
     model = io.BytesIO()
     with tempfile.TemporaryDirectory() as directory:
-        rules = Path(directory, "rules.tsv")
-        rules.write_text(_normalization_rules(), encoding="ascii")
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
             model_writer=model,
@@ -64,22 +81,41 @@ def learn(lines: Iterable[str], size: int, seed: int, kind: str = "bpe") -> byte
             vocab_size=min(size, _LARGEST_SIZE),
             hard_vocab_limit=False,
             byte_fallback=kind == "bpe",
-            character_coverage=1.0 if kind == "word" else _COVERAGE,
+            character_coverage=coverage,
             required_chars=SPACE,
-            normalization_rule_tsv=str(rules),
             max_sentence_length=4 * _LONGEST_LINE,
             pad_id=reserved.PADDING,
             unk_id=reserved.UNKNOWN,
             bos_id=reserved.START,
             eos_id=reserved.END,
             minloglevel=2,
+            **rule_files(Path(directory), in_jamo),
         )
-    # The file's name is random, and would make equal runs write unequal models.
+    # The files' names are random, and would make equal runs write unequal models.
     learned = ModelProto.FromString(model.getvalue())
-    learned.normalizer_spec.ClearField("normalization_rule_tsv")
-    if kind != "bpe":
-        _warn_if_much_is_unknown(learned.SerializeToString(), sample)
-    return learned.SerializeToString()
+    for spec in (learned.normalizer_spec, *[learned.denormalizer_spec] * in_jamo):
+        spec.ClearField("normalization_rule_tsv")
+    return learned
+
+
+def _without_rare_subwords(model: Any, sample: list[str]) -> bytes:
+    """BPE's merges stand in the order of their frequency, so the rare ones are the last."""
+    first = reserved.COUNT + _BYTES
+    count = sum(len(piece.piece) > 1 for piece in model.pieces[first:])
+    words = collections.Counter(word for line in sample for word in line.split())
+
+    def with_merges(kept: int) -> bytes:
+        smaller = copy.deepcopy(model)
+        del smaller.pieces[first + kept : first + count]
+        return smaller.SerializeToString()
+
+    def is_rare(merge: int) -> bool:
+        rows = encoder(with_merges(merge + 1))(list(words))
+        uses = (row.count(first + merge) * n for row, n in zip(rows, words.values(), strict=True))
+        return sum(uses) < _LEAST_USES
+
+    any_rare = count and is_rare(count - 1)
+    return with_merges(bisect.bisect_left(range(count), True, key=is_rare) if any_rare else count)
 
 
 def check_ids(model: bytes) -> None:
@@ -122,7 +158,7 @@ def encoder(model: bytes) -> Callable[[list[str]], list[list[int]]]:
 
 
 def _learnable(line: str, kind: str) -> str:
-    words = _compose(_UNLEARNABLE.sub("", line)).replace(SPACE, " ").split()
+    words = compose(_UNLEARNABLE.sub("", line)).replace(SPACE, " ").split()
     return " ".join(word for word in words if kind != "word" or len(word) <= _LONGEST_WORD)
 
 
@@ -166,37 +202,3 @@ def _sample(lines: Iterable[str], seed: int) -> list[str]:
             kept = [item for item in kept if item[0] < threshold]
             characters = sum(len(text) for _, text in kept)
     return [text for _, text in kept]
-
-
-def _compose(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
-
-
-def _spellings(character: str) -> Iterator[str]:
-    """The ways to type a letter: with its marks in any equivalent order, and some composed."""
-    yield character
-    letter, *marks = list(unicodedata.normalize("NFD", character))
-    for order in map("".join, itertools.permutations(marks)):
-        if _compose(letter + order) == _compose(character):
-            yield from (_compose(letter + order[:cut]) + order[cut:] for cut in range(len(order)))
-
-
-@functools.cache
-def _normalization_rules() -> str:
-    """Compose accents as NFC does, make every kind of space plain, and change nothing else.
-
-    SentencePiece's default, NFKC, would turn the punctuation of Chinese and Japanese into ASCII.
-    """
-    rules = {"\ufeff": ""}
-    for character in map(chr, range(1, sys.maxunicode + 1)):
-        if character.isspace():
-            rules[character] = " "
-        elif not unicodedata.is_normalized("NFD", character):
-            rules.update(dict.fromkeys(_spellings(character), _compose(character)))
-    for pair in map("".join, itertools.permutations(_VOWEL_POINTS, 2)):
-        rules[pair] = _compose(pair)
-    return "".join(
-        "\t".join(" ".join(f"{ord(c):X}" for c in text) for text in (old, new)) + "\n"
-        for old, new in rules.items()
-        if old != new
-    )

@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ import keras
 
 from keras_attention import scores, windows
 from keras_attention._core import names
-from keras_attention.corpora._corpus import Pair
 from keras_attention.errors import InputError
 from keras_attention.models import Seq2Seq, bahdanau, cho, luong, transformer
+from keras_attention.training._corpus_split import CorpusSplit
+from keras_attention.training._defaults import announce, model_for
 from keras_attention.training._processor import fastest_precision
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings, flag
@@ -39,9 +40,7 @@ _INCIDENTAL = frozenset(
 """The entries of a config that may differ between two models which one function made."""
 
 
-def initial_translator(
-    settings: Settings, pairs: Iterable[Pair], own: OwnModel = None
-) -> Translator:
+def initial_translator(settings: Settings, corpus: CorpusSplit, own: OwnModel = None) -> Translator:
     if settings.init_from:
         translator = Translator.load(settings.init_from)
         if any(weight.dtype == "int8" for weight in translator.weights):
@@ -50,11 +49,13 @@ def initial_translator(
                 "which it was made."
             )
         return translator
-    options = {} if own else _model_options(settings)
-    lines = itertools.chain.from_iterable(pair[:2] for pair in pairs)
+    options = {} if own else _model_options(settings, model_for(settings, corpus))
+    lines = itertools.chain.from_iterable(pair[:2] for pair in corpus.training())
     tokenizer = Tokenizer.learn(lines, settings.vocab_size, settings.vocab_type, settings.seed)
     size = tokenizer.vocab_size
-    if size < settings.vocab_size:
+    if settings.vocab_size is None:
+        _log.info(f"for this corpus: a vocabulary of {size:,} pieces")
+    elif size < settings.vocab_size:
         _log.info(f"the corpus fills {size:,} of the {settings.vocab_size:,} vocabulary pieces")
     keras.utils.set_random_seed(settings.seed)
     model = (
@@ -87,7 +88,7 @@ def require_same_model(own: OwnModel, run: RunDirectory) -> None:
         )
 
 
-def _model_options(settings: Settings) -> dict[str, Any]:
+def _model_options(settings: Settings, by_corpus: dict[str, Any]) -> dict[str, Any]:
     options = {
         field.name: getattr(settings, field.name)
         for field in dataclasses.fields(settings)
@@ -99,14 +100,15 @@ def _model_options(settings: Settings) -> dict[str, Any]:
     if foreign := [flag(name) for name in options if name not in accepted]:
         raise InputError(f"--model {settings.model} has no use for {', '.join(foreign)}.")
     if settings.radius and settings.window not in names.LOCAL_WINDOWS:
-        raise InputError("--radius goes with --window local_m or local_p.")
+        raise InputError("--radius goes with --window local_m, local_p or relative.")
     if settings.score == "location":  # it must reach the end id of the longest pair
         options["score"] = scores.Location(settings.max_length + 1, name="score")
     if settings.estimator:
         if settings.window != "hard":
             raise InputError("--estimator goes with --window hard.")
         options["window"] = windows.Hard(settings.estimator, name="window")
-    return {name: value for name, value in _RECIPE.items() if name in accepted} | options
+    announce({name: value for name, value in by_corpus.items() if name not in options})
+    return {name: x for name, x in _RECIPE.items() if name in accepted} | by_corpus | options
 
 
 def training_copy(model: Seq2Seq, settings: Settings) -> Seq2Seq:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_attention._core import reserved
 from keras_attention._core.tensors import Tensor
 from keras_attention.models import Seq2Seq
+from keras_attention.models._copying import LEAST_PROBABILITY, mean_of_heads
 from keras_attention.models._decoding import teacher_force
 from keras_attention.translation._tokens import previous_ids
 
@@ -29,7 +30,7 @@ def starting_bias(counts: np.ndarray, trained: np.ndarray | None = None) -> np.n
 
 def possible_pieces(model: Seq2Seq) -> np.ndarray:
     """The ids that `starting_bias` has not ruled out."""
-    if model.output_layer is not None:
+    if model.output_layer is not None or (model.copy and _needs_own_logits(model)):
         return np.arange(model.projection.vocab_size, dtype=np.int32)
     return np.flatnonzero(model.projection.bias.numpy() > _UNUSED_BIAS).astype(np.int32)
 
@@ -50,21 +51,30 @@ def batch_loss(
     """
     weights = tf.ones_like(pieces, tf.float32) if weights is None else weights
     spread = smoothing * weights / tf.reduce_sum(weights)
-    rewarded = training and any(x.window.needs_reward for x in model.decoder.attentions)
-    # A reward comes from the model's own logits, and a user's output layer is no plain matrix.
-    table = None if rewarded or model.output_layer is not None else _table(model, pieces, weights)
+    plain = model.output_layer is not None or (training and _needs_own_logits(model))
+    table = None if plain else _table(model, pieces, weights)
 
     def losses(sources: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         steps, previous = tf.where(tf.not_equal(labels, reserved.PADDING)), previous_ids(labels)
-        labels = tf.searchsorted(pieces, tf.gather_nd(labels, steps))
+        ids = tf.gather_nd(labels, steps)
+        labels = tf.searchsorted(pieces, ids)
         if table is None:
             logits = tf.gather_nd(model([sources, previous], training=training), steps)
             logits = tf.gather(logits, pieces, axis=1) + tf.math.log(weights)
             loss, nll = _plain_loss(logits, labels, spread)
+        elif model.copy:
+            forced = teacher_force(model, sources, previous, training, return_attention_scores=True)
+            states, attention = forced[0], mean_of_heads(tf.nest.flatten(forced[1])[0], 3)
+            states, attention = (tf.gather_nd(x, steps) for x in (states, attention))
+            generated, copied = model.copier.shares(states, attention)
+            copied *= tf.cast(tf.equal(tf.gather(sources, steps[:, 0]), ids[:, None]), tf.float32)
+            logits = tf.cast(tf.matmul(_with_ones(states), table, transpose_b=True), tf.float32)
+            loss, nll = _mixed_loss(
+                logits, labels, spread, generated[:, 0], tf.reduce_sum(copied, 1)
+            )
         else:
             states = tf.gather_nd(teacher_force(model, sources, previous, training), steps)
-            states = tf.concat([states, tf.ones_like(states[:, :1])], axis=1)
-            loss = nll = _projected_loss(states, table, labels, spread)
+            loss = nll = _projected_loss(_with_ones(states), table, labels, spread)
         if training and model.losses:  # as in `fit`, they are added to the mean over the tokens
             extra = tf.add_n([tf.cast(x, tf.float32) for x in model.losses])
             loss += extra * tf.cast(tf.size(labels), tf.float32)
@@ -72,6 +82,15 @@ def batch_loss(
 
     loss, nll = map(tf.add_n, zip(*itertools.starmap(losses, batches), strict=True))
     return loss, nll
+
+
+def _needs_own_logits(model: Seq2Seq) -> bool:
+    """Whether training must run the model's own `call`, for its reward or its samples."""
+    return model.sampler is not None or any(x.window.needs_reward for x in model.decoder.attentions)
+
+
+def _with_ones(states: Tensor) -> Tensor:
+    return tf.concat([states, tf.ones_like(states[:, :1])], axis=1)
 
 
 def _table(model: Seq2Seq, pieces: Tensor, weights: Tensor) -> Tensor:
@@ -84,6 +103,19 @@ def _table(model: Seq2Seq, pieces: Tensor, weights: Tensor) -> Tensor:
 def _plain_loss(logits: Tensor, labels: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
     logs = tf.nn.log_softmax(logits)
     nll = -tf.reduce_sum(tf.gather(logs, labels, batch_dims=1))
+    return (1 - tf.reduce_sum(spread)) * nll - tf.reduce_sum(logs * spread), nll
+
+
+def _mixed_loss(
+    logits: Tensor, labels: Tensor, spread: Tensor, generated: Tensor, copied: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`_plain_loss`, where each label is also `copied` with some probability.
+
+    Only the vocabulary's softmax is smoothed: smoothing the mixture would teach it not to copy.
+    """
+    logs = tf.nn.log_softmax(logits)
+    mixed = generated * tf.exp(tf.gather(logs, labels, batch_dims=1)) + copied
+    nll = -tf.reduce_sum(tf.math.log(mixed + LEAST_PROBABILITY))
     return (1 - tf.reduce_sum(spread)) * nll - tf.reduce_sum(logs * spread), nll
 
 

@@ -57,10 +57,10 @@ class RunDirectory:
     def begun(self) -> bool:
         return self._description.exists()
 
-    def begin(self, given: dict[str, Any], fingerprint: str) -> None:
+    def begin(self, settings: Settings, given: dict[str, Any], fingerprint: str) -> None:
         description = {
             "format_version": formats.VERSION,
-            "settings": dataclasses.asdict(Settings.of(given)),
+            "settings": dataclasses.asdict(settings),
             "given": sorted(given),
             "data": fingerprint,
         }
@@ -73,7 +73,7 @@ class RunDirectory:
         """
         description = _read_json(self._description, "format_version")
         formats.require_readable(self.path, description["format_version"])
-        before, now = Settings(**description["settings"]), Settings.of(given)
+        before, now = Settings(**{"valid_epochs": 1, **description["settings"]}), Settings.of(given)
         changes = [
             f"{flag(name)} was {_shown(getattr(before, name))}, now {_shown(getattr(now, name))}"
             for name in sorted({*given, *description["given"]})

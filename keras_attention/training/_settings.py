@@ -9,7 +9,6 @@ from keras_attention._core import checks, names
 from keras_attention.errors import InputError
 from keras_attention.text._vocabulary import SMALLEST_SIZE, TYPES
 
-DEFAULT_EPOCHS = 15
 OWN_MODEL = "own"
 """The setting `model` of a run whose model comes from a function."""
 
@@ -42,7 +41,10 @@ def _seed(name: str, value: int) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """In the group "model", None leaves the choice to the recipe, or the model's function."""
+    """In the group "model", None leaves the choice to the recipe, or the model's function.
+
+    `_defaults` fills in what follows the corpus.
+    """
 
     model: str = _setting(
         "model", "luong", ("luong", "bahdanau", "cho", "transformer"), "the architecture"
@@ -54,14 +56,22 @@ class Settings:
         "the attention score (luong: general; bahdanau: additive; transformer: scaled_dot)",
     )
     window: str | None = _setting(
-        "model", None, tuple(names.WINDOWS), "the attention window (default: global)"
+        "model",
+        None,
+        tuple(names.WINDOWS),
+        "the attention window (default: global; relative for words spelled in order)",
     )
-    radius: int | None = _setting("model", None, int, "the radius of a local window (default: 10)")
+    radius: int | None = _setting(
+        "model", None, int, "the radius of a local window (default: 10; relative: 3)"
+    )
     estimator: str | None = _setting(
         "model", None, ("straight_through", "reinforce"), "how a hard window learns"
     )
     units: int | None = _setting(
-        "model", None, int, "the model's width (default: 256; transformer: 128)"
+        "model",
+        None,
+        int,
+        "the model's width (default: 256, or 128 for a small corpus; transformer: 128)",
     )
     num_layers: int | None = _setting(
         "model", None, int, "layers on each side (default: 1; transformer: 4)"
@@ -73,6 +83,9 @@ class Settings:
     input_feeding: bool | None = _setting(
         "model", None, bool, "whether luong's decoder reads its last output (default: yes)"
     )
+    copy: bool | None = _setting(
+        "model", None, bool, "whether the output can copy the source's tokens (default: no)"
+    )
     residual: bool | None = _setting(
         "model", None, bool, "whether a recurrent encoder adds inputs to outputs (default: yes)"
     )
@@ -80,17 +93,25 @@ class Settings:
         "model", None, bool, "whether both languages have one embedding (default: yes)"
     )
     dropout: float | None = _setting(
-        "model", None, float, "the share of units dropped (default: 0.2)", checks.rate
+        "model",
+        None,
+        float,
+        "the share of units dropped (default: 0.2, more for a small corpus)",
+        checks.rate,
     )
-    vocab_size: int = _setting(
-        "model", 8000, int, "the most pieces in the joint vocabulary", _at_least(SMALLEST_SIZE)
+    vocab_size: int | None = _setting(
+        "model",
+        None,
+        int,
+        "the most pieces in the joint vocabulary (default: by the corpus, up to 8000)",
+        _at_least(SMALLEST_SIZE),
     )
     vocab_type: str = _setting(
         "model", "bpe", TYPES, "subwords; or words or characters, with unknown ones copied over"
     )
 
     epochs: int | None = _setting(
-        "budget", None, int, f"passes over the corpus (without --minutes: {DEFAULT_EPOCHS})"
+        "budget", None, int, "passes over the corpus (without --minutes: 15, more if it is small)"
     )
     minutes: float | None = _setting(
         "budget",
@@ -106,7 +127,12 @@ class Settings:
     init_from: str | None = _setting(
         "learning", None, str, "fine-tune this run directory or .keras file, with its vocabulary"
     )
-    batch_tokens: int = _setting("learning", 1024, int, "tokens on each side of a batch")
+    batch_tokens: int | None = _setting(
+        "learning",
+        None,
+        int,
+        "tokens on each side of a batch (default: 1024, fewer for a small corpus)",
+    )
     accumulate: int = _setting("learning", 1, int, "batches summed into one update")
     learning_rate: float = _setting("learning", 0.003, float, "Adam's peak rate", checks.positive)
     warmup: int = _setting("learning", 200, int, "updates to reach the peak rate", _at_least(0))
@@ -136,6 +162,12 @@ class Settings:
         "the arithmetic of training; auto is bfloat16 on a CPU that has it, and otherwise float32",
     )
     valid_every: int = _setting("learning", 2000, int, "most updates between two validations")
+    valid_epochs: int | None = _setting(
+        "learning",
+        None,
+        int,
+        "most epochs between two validations (default: 1, more if --epochs follows a small corpus)",
+    )
     average: int = _setting(
         "learning", 1, int, "at the end, also try the mean of this many validated checkpoints"
     )
@@ -169,5 +201,4 @@ class Settings:
             )
         if own and (foreign := [x for x in fixed if not x.startswith(("--model", "--vocab"))]):
             raise InputError(f"A model of your own has no use for {', '.join(foreign)}.")
-        budget = {} if "minutes" in given else {"epochs": DEFAULT_EPOCHS}
-        return cls(**{**budget, **given})
+        return cls(**given)

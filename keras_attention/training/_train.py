@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import logging
-import math
 import tempfile
 import time
 from pathlib import Path
@@ -25,6 +24,7 @@ from keras_attention.training._assembly import (
 )
 from keras_attention.training._cluster import Cluster
 from keras_attention.training._corpus_split import CorpusSplit
+from keras_attention.training._defaults import schedule_for, updates_per_epoch
 from keras_attention.training._examples import Examples
 from keras_attention.training._loss import starting_bias
 from keras_attention.training._position import Position
@@ -104,6 +104,7 @@ def _continue(
 
     examples = encode("training data", corpus.training(), settings.max_length)
     valid = encode("validation data", corpus.valid, translator.max_length)
+    settings = schedule_for(settings, examples)
     make_room(translator.model, *examples.lengths.T)
     translator.max_output_length = settings.max_output_length or translator.max_output_length
     if translator.model.output_layer is None:
@@ -118,7 +119,7 @@ def _continue(
     def begin() -> bytes:
         """Not sooner: settings that cannot work must not claim the directory."""
         if not run.begun:
-            run.begin(given, corpus.fingerprint)
+            run.begin(settings, given, corpus.fingerprint)
         if not run.initial_model.exists():
             add_shortlist(translator, examples, fine_tuning=bool(settings.init_from))
             translator.save(run.initial_model)
@@ -133,9 +134,8 @@ def _continue(
         del content, state
         _log.info(f"resuming {run.path} at epoch {position.epochs:.2f}")
     else:
-        batches = len(examples.plan(settings.batch_tokens, settings.seed, 0))
         allowed = json.loads(cluster.from_chief(lambda: _seconds_allowed(settings, began)))
-        position = Position(math.ceil(batches / settings.accumulate), allowed)
+        position = Position(updates_per_epoch(settings, examples), allowed)
     _log.info(
         f"training {model.name} ({model.count_params():,} weights, {model.decoder.compute_dtype}) "
         f"on {len(examples):,} pairs, {position.updates_per_epoch:,} updates an epoch"
@@ -169,7 +169,7 @@ def _initial_translator(
 
         def on_chief() -> bytes:
             if not path.exists():
-                initial_translator(settings, corpus.training(), own).save(path)
+                initial_translator(settings, corpus, own).save(path)
             return path.read_bytes()
 
         content = cluster.from_chief(on_chief)

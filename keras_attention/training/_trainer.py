@@ -60,8 +60,10 @@ class Trainer:
                 if self._reporter:
                     done = position.share_done(settings)
                     self._reporter.updated(position, done, outcome, rate, time.monotonic() - began)
-                in_epoch = position.updates % position.updates_per_epoch
-                if in_epoch % settings.valid_every == 0 or self._is_over():
+                since = position.updates % (
+                    position.updates_per_epoch * (settings.valid_epochs or 1)
+                )
+                if since % settings.valid_every == 0 or self._is_over():
                     self._validate()
                 elif not stopping and position.seconds - saved_at < CHECKPOINT_SECONDS:
                     continue
@@ -81,6 +83,7 @@ class Trainer:
         """The batches of each update, from the run's position on."""
         settings = self._settings
         first, done = divmod(self._position.updates, self._position.updates_per_epoch)
+        assert settings.batch_tokens
         for epoch in itertools.count(first):
             plan = examples.plan(settings.batch_tokens, settings.seed, epoch)
             batches = iter(examples.dataset(plan[done * settings.accumulate :]))

@@ -9,8 +9,7 @@ import tensorflow as tf
 
 from keras_attention._core import reserved
 from keras_attention._core.sublayers import serializable
-from keras_attention._core.tensors import MINUS_INFINITY, Nest, Tensor
-from keras_attention.models._projection import VocabularyProjection
+from keras_attention._core.tensors import MINUS_INFINITY, Nest, Tensor, for_each_row
 from keras_attention.search import Search
 from keras_attention.search._problem import Problem
 
@@ -57,13 +56,13 @@ class Shortlist(keras.Layer):
         return common, tf.ensure_shape(own, [None, None])
 
     def narrow(
-        self, problem: Problem, source: Tensor, projection: VocabularyProjection, search: Search
+        self, problem: Problem, source: Tensor, model: keras.Model, search: Search
     ) -> tuple[Problem, Tensor]:
         """A problem in which id `i` of sentence `b` stands for `pieces[b, i]`, and those pieces.
 
         The steps of `problem` must give the decoder's outputs. The reserved ids stay as they are.
         """
-        common, own = self.pieces(source)
+        (common, own), projection = self.pieces(source), model.projection
         width = tf.maximum(tf.shape(own)[1], search.num_hypotheses)
         own = tf.pad(own, [[0, 0], [0, width + -width % _WIDTH_STEP - tf.shape(own)[1]]])
         pieces = tf.concat([tf.tile(common[None], [tf.shape(own)[0], 1]), own], axis=1)
@@ -74,7 +73,7 @@ class Shortlist(keras.Layer):
         )
 
         def step(ids: Tensor, state: Nest, context: Nest, index: Tensor) -> Nest:
-            context, pieces, own_matrices, biases = context
+            context, pieces, own_matrices, biases, places = context
             sentences, size = tf.unstack(tf.shape(pieces))
             ids = tf.gather(pieces, tf.reshape(ids, [sentences, -1]), batch_dims=1)
             outputs, weights, state = problem.step(tf.reshape(ids, [-1]), state, context, index)
@@ -84,11 +83,17 @@ class Shortlist(keras.Layer):
                 tf.reshape(outputs @ common_matrix, [sentences, -1, len(common)]),
                 by_sentence @ own_matrices,
             ]
-            return tf.reshape(tf.concat(products, axis=2) + biases, [-1, size]), weights, state
+            logits = tf.reshape(tf.concat(products, axis=2) + biases, [-1, size])
+            if model.copy:
+                places = for_each_row(places, tf.shape(logits)[0])
+                mixed = model.copier.mix(logits, outputs, weights, places)
+                logits = tf.where(logits > MINUS_INFINITY, mixed, MINUS_INFINITY)
+            return logits, weights, state
 
         # With `transpose_b`, each step's product would be two to five times slower.
         own_matrices = tf.transpose(tf.gather(table, own), [0, 2, 1])
-        context = (problem.context, pieces, own_matrices, biases[:, None])
+        places = _places(source, common, own) if model.copy else ()
+        context = (problem.context, pieces, own_matrices, biases[:, None], places)
         return problem._replace(context=context, step=step, vocab_size=tf.shape(pieces)[1]), pieces
 
     def save_assets(self, dir_path: str) -> None:
@@ -99,3 +104,14 @@ class Shortlist(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "vocab_size": self.vocab_size, "level": self.level}
+
+
+def _places(ids: Tensor, common: np.ndarray, own: Tensor) -> Tensor:
+    """Where each of `ids` stands among the common pieces, followed by its sentence's own."""
+    among_common = tf.minimum(
+        tf.searchsorted(common[None], tf.reshape(ids, [1, -1])), len(common) - 1
+    )
+    among_common = tf.reshape(among_common, tf.shape(ids))
+    among_own = tf.searchsorted(tf.where(tf.equal(own, reserved.PADDING), tf.int32.max, own), ids)
+    is_common = tf.equal(tf.gather(common, among_common), ids)
+    return tf.where(is_common, among_common, len(common) + among_own)

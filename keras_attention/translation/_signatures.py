@@ -14,6 +14,7 @@ from keras_attention._core.tensors import Nest, Tensor
 from keras_attention._storage.saved_models import SignatureFunction
 from keras_attention.errors import InputError
 from keras_attention.layers._sequence_layer import SequenceLayer
+from keras_attention.models._copying import mean_of_heads
 from keras_attention.models._decoding import (
     encode,
     out_of_reach,
@@ -120,7 +121,7 @@ class _Graph:
         aligning = (detailed or tokenizer.has_unknowns) and self._attention is not None
         problem = problem_of(model, source.ids, self._projected, logits=self._shortlist is None)
         if self._shortlist is not None:
-            problem, pieces = self._shortlist.narrow(problem, source.ids, model.projection, search)
+            problem, pieces = self._shortlist.narrow(problem, source.ids, model, search)
         found = run_search(search, problem, seed, aligning)
         ids = found.ids if self._shortlist is None else tf.gather(pieces, found.ids, batch_dims=1)
         alignments = _by_source_token(model, found.alignments, source.ids) if aligning else None
@@ -150,10 +151,13 @@ class _Graph:
         states, attention = self._force(source, labels)
         real = tf.not_equal(labels, reserved.PADDING)
         # Only real steps are projected: one long row must not multiply the cost of the others.
-        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
-            tf.boolean_mask(labels, real), self._model.projection(tf.boolean_mask(states, real))
-        )
-        rows = tf.where(real)[:, 0]
+        states, rows = tf.boolean_mask(states, real), tf.where(real)[:, 0]
+        logits = self._model.projection(states)
+        if self._model.copy:
+            weights = tf.boolean_mask(attention["alignments"], real)
+            logits = self._model.copier.mix(logits, states, weights, tf.gather(source, rows))
+        labels_found = tf.boolean_mask(labels, real)
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels_found, logits)
         score = -tf.math.unsorted_segment_sum(losses, rows, tf.shape(labels)[0])
         return {"score": score, **attention}
 
@@ -165,7 +169,7 @@ class _Graph:
         states, *extras = decode(return_attention_scores=True, return_attention_details=True)
         weights, details = (x[0] if isinstance(x, list) else x for x in extras)
         heads = len(weights.shape) == 4
-        weights = tf.reduce_mean(weights, 1) if heads else weights
+        weights = mean_of_heads(weights, 3)
         attention = {"alignments": _by_source_token(self._model, weights, source)}
         if self._is_local:  # a mean of the heads' centres would lie where none of them looks
             centres = details["centre"]

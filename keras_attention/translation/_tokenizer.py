@@ -27,7 +27,7 @@ class Tokenizer(keras.Layer):
     `(batch, steps)`, each row closed by the end id. It cuts no text.
 
     ```python
-    tokenizer = translation.Tokenizer.learn([*sources, *targets], vocab_size=8000)
+    tokenizer = translation.Tokenizer.learn([*sources, *targets])
     model = models.luong(tokenizer.vocab_size, tokenizer.vocab_size)
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     model.fit(*tokenizer.encode_pairs(sources, targets))
@@ -49,13 +49,19 @@ class Tokenizer(keras.Layer):
 
     @classmethod
     def learn(
-        cls, lines: Iterable[str], vocab_size: int = 8000, vocab_type: str = "bpe", seed: int = 1
+        cls,
+        lines: Iterable[str],
+        vocab_size: int | None = None,
+        vocab_type: str = "bpe",
+        seed: int = 1,
     ) -> Self:
         """Learn a vocabulary from the lines of both languages, or from a sample if they are many.
 
         Args:
             lines: Read once.
-            vocab_size: The most ids. A small corpus gets fewer.
+            vocab_size: The most ids. By default there are up to 8,000, and no subword that the
+                lines use less than 10 times. Single words, if they are most of one side, are then
+                spelled letter by letter.
             vocab_type: `"bpe"` for subwords that can spell any text, `"word"` or `"char"`.
             seed: Decides the sample.
         """
@@ -63,7 +69,7 @@ class Tokenizer(keras.Layer):
             raise InputError(
                 "`lines` must be an iterable of strings, such as a list or an open file."
             )
-        size = checks.whole_number("vocab_size", vocab_size, _vocabulary.SMALLEST_SIZE)
+        size = checks.optional_whole_number("vocab_size", vocab_size, _vocabulary.SMALLEST_SIZE)
         kind = checks.one_of("vocab_type", vocab_type, _vocabulary.TYPES)
         return cls(_vocabulary.learn(lines, size, seed, kind), name="tokenizer")
 

@@ -14,9 +14,8 @@ from tests.support.shared import ROOT
 from tests.support.translators import tiny
 
 DIRECTORY = ROOT / "examples" / "experiments"
-OF_TRANSLATORS = sorted(
-    path for path in DIRECTORY.glob("*.yaml") if path.stem not in ("vision", "plain_fit")
-)
+OTHERS = ("vision", "plain_fit", "longer_inputs", "long_source", "digit_strings", "few_words")
+OF_TRANSLATORS = sorted(path for path in DIRECTORY.glob("*.yaml") if path.stem not in OTHERS)
 
 
 @pytest.fixture
@@ -28,7 +27,7 @@ def script(monkeypatch):
 @pytest.mark.parametrize("path", OF_TRANSLATORS, ids=lambda path: path.stem)
 def test_the_runs_of_a_config_are_valid_and_differ(script, path):
     runs = list(map(Settings.of, script("_running").read_config(path, None)["runs"].values()))
-    assert all(map(_model_options, runs)) and len(set(runs)) == len(runs)
+    assert all(_model_options(run, {}) for run in runs) and len(set(runs)) == len(runs)
 
 
 def test_the_table_has_each_runs_bleu_and_tests_it_against_the_first(script):
@@ -66,7 +65,6 @@ def test_a_dictionary_loses_stress_and_comments_and_keeps_variants(script, tmp_p
 
 def test_a_guess_is_held_against_the_nearest_pronunciation(script):
     pronunciation = script("pronunciation")
-    assert pronunciation.edit_distance("kitten", "sitting") == 3
     rates = pronunciation.error_rates(["R IY D", "K T"], [["R EH D", "R IY D"], ["K AE T S"]])
     assert rates == pytest.approx((1 / 2, 2 / 7))
 

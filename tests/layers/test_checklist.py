@@ -2,12 +2,13 @@
 
 from functools import partial
 
-from keras_attention import layers
+from keras_attention import layers, windows
 from tests.support import mechanisms
 from tests.support.checklist import Argument, Case, checklist
 
 WEIGHTS = {"return_attention_scores": True}
 MEMORY = Argument(("source", 4), "memory_mask")
+KEY = Argument(("source", 5), "memory_mask")
 
 
 def attention(name, make, width=3, **settings):
@@ -20,7 +21,14 @@ def decoder(name, cell, options=WEIGHTS, **settings):
     return Case(name, lambda: layers.Decoder(cell()), arguments, options, **settings)
 
 
-# Each check runs by default on six of these, which between them have every score and window.
+def shares_code_with_others(score, window):
+    """The full table would take a quarter of an hour more. `test_equations` has all of it."""
+    if score == "location_aware":
+        return window not in ("global", "local_p", "relative")
+    return window in ("relative", "sparse") and score not in ("general", "additive")
+
+
+# Each check runs by default on a fifth of these.
 PAIRS = [
     attention(
         f"{score}-{window}",
@@ -31,6 +39,7 @@ PAIRS = [
     )
     for row, score in enumerate(mechanisms.SCORES)
     for column, window in enumerate(mechanisms.WINDOWS)
+    if not shares_code_with_others(score, window)
 ]
 
 TestLayers = checklist(
@@ -40,6 +49,13 @@ TestLayers = checklist(
     attention("local_m_preset", lambda: layers.LocalMAttention(2, "additive"), turn=2),
     attention("local_p_preset", lambda: layers.LocalPAttention(2, "general", 5, True), turn=3),
     attention("heads", lambda: layers.LocalPAttention(1, num_heads=2, dropout=0.2), turn=4),
+    Case(
+        "keyed",
+        lambda: layers.Attention(window=windows.Relative(1), num_heads=2),
+        {"query": Argument(("target", 3), "query_mask"), "memory": MEMORY, "key": KEY},
+        WEIGHTS,
+        turn=1,
+    ),
     Case(
         "one_query",
         layers.Attention,

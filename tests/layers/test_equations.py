@@ -47,7 +47,7 @@ def test_every_score_with_every_window(score, window):
     check(mechanisms.attention(score, window), widths=(4, 4) if "dot" in score else (3, 4))
 
 
-@pytest.mark.parametrize("window", ["local_m", "local_p"])
+@pytest.mark.parametrize("window", ["local_m", "local_p", "relative"])
 @pytest.mark.parametrize("score", mechanisms.SCORES)
 def test_local_windows_that_gather_from_a_long_source(score, window):
     check(mechanisms.attention(score, window, max_length=8), LONG_MASK)
@@ -56,6 +56,20 @@ def test_local_windows_that_gather_from_a_long_source(score, window):
 @pytest.mark.parametrize("mask", [MEMORY_MASK, LONG_MASK], ids=["whole", "gathered"])
 def test_renormalised_local_p(mask):
     check(layers.LocalPAttention(1, units=7, renormalize=True), mask)
+
+
+@pytest.mark.parametrize("mask", [MEMORY_MASK, LONG_MASK], ids=["whole", "gathered"])
+@pytest.mark.parametrize("option", ["renormalize", "forward_only", "correct_drift"])
+def test_a_relative_window_without_one_of_its_defaults(mask, option):
+    check(layers.Attention(window=windows.Relative(1, **{option: False})), mask)
+
+
+def test_sparse_weights_are_exact_zeros_and_keep_their_sum_under_huge_scores():
+    query, memory = np.ones((1, 1), "float32"), np.float32([[[0.5], [1.0], [-1.0], [0.25]]])
+    attend = layers.Attention("dot", "sparse")
+    for shift in (0, 1e5):
+        weights = attend(query, memory + np.float32(shift), return_attention_scores=True)[1]
+        assert to_numpy(weights).tolist() == [[0.25, 0.75, 0, 0]]
 
 
 @pytest.mark.parametrize("score", ["general", "location", "coverage"])
@@ -94,7 +108,14 @@ def test_luong_without_input_feeding():
 @pytest.mark.parametrize("cell", [layers.BahdanauCell, layers.LuongCell])
 @pytest.mark.parametrize(
     ("score", "window"),
-    [("coverage", "local_m"), ("dot", "local_p"), ("location", "hard"), ("general", "monotonic")],
+    [
+        ("coverage", "local_m"),
+        ("dot", "local_p"),
+        ("location", "hard"),
+        ("general", "monotonic"),
+        ("location_aware", "relative"),
+        ("additive", "sparse"),
+    ],
 )
 def test_cells_with_each_window(cell, score, window):
     check(layers.Decoder(cell(4, mechanisms.attention(score, window))), LONG_MASK)

@@ -22,6 +22,7 @@ from tests.support.tensors import (
 WEIGHTS = {"return_attention_scores": True}
 LAST, PREVIOUS = normal(6, 2), with_padding(normal(6, 4, 2), TARGET_MASK)
 MEMORY = with_padding(normal(6, 6, 4, seed=1), MEMORY_MASK)
+KNOWN = normal(6, 4, 3, seed=2)
 CELLS = {
     "cho": lambda **options: layers.ChoCell(3, **options),
     "bahdanau": lambda **options: layers.BahdanauCell(3, layers.Attention("coverage"), **options),
@@ -138,3 +139,64 @@ def test_a_free_run_drops_as_much_as_teacher_forcing(cell):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(InputError, match=message):
         mistake()
+
+
+def with_covariates(decoder=None, **options):
+    layer = layers.Forecaster(decoder or layers.Decoder(CELLS["luong"]()), **options)
+    layer.build(LAST.shape, MEMORY.shape, covariates_shape=KNOWN.shape)
+    return randomise(layer)
+
+
+def test_covariates_are_read_at_each_step_and_never_predicted(tmp_path):
+    layer, values = with_covariates(), np.zeros((6, 5, 2))
+    values[:, 0] = LAST
+    for row, t in np.ndindex(6, 4):
+        read = np.hstack([values[row, : t + 1], KNOWN[row, : t + 1]])
+        output, _ = equations.decoder(layer.decoder, read, MEMORY[row, MEMORY_MASK[row]])[-1]
+        values[row, t + 1] = equations.linear(layer.output_dense, output)
+    given = [LAST, MEMORY, KNOWN, MEMORY_MASK]
+    last, memory, known, mask = inputs = [
+        keras.Input(x.shape[1:], dtype=x.dtype.name) for x in given
+    ]
+    free = layer(last, memory, horizon=4, memory_mask=mask, covariates=known)
+    keras.Model(inputs, free).save(tmp_path / "model.keras")
+    assert_close(keras_attention.load_model(tmp_path / "model.keras")(given), values[:, 1:], 1e-4)
+    forced = layer(values[:, :-1], MEMORY, memory_mask=MEMORY_MASK, covariates=KNOWN)
+    assert_close(forced, values[:, 1:], 1e-4)
+
+
+@pytest.mark.parametrize(
+    "known", [None, KNOWN[:, :3], KNOWN[..., :1]], ids=["none", "few", "narrow"]
+)
+def test_covariates_must_cover_the_horizon(known):
+    with pytest.raises(InputError, match=r"`covariates` must be of the shape \(6, 4, 3\)"):
+        with_covariates()(LAST, MEMORY, horizon=4, covariates=known)
+
+
+@pytest.mark.parametrize("transformer", [False, True])
+def test_scheduled_sampling_lies_between_teacher_forcing_and_a_free_run(transformer):
+    schedule = keras.optimizers.schedules.PiecewiseConstantDecay([0.5], [0.0, 1.0])
+    decoder = layers.TransformerDecoder(4, num_heads=2) if transformer else None
+    layer = with_covariates(decoder, scheduled_sampling=schedule)
+    layer.sampler.batches.assign(0)
+    given = {"inputs_mask": TARGET_MASK, "memory_mask": MEMORY_MASK, "covariates": KNOWN, **WEIGHTS}
+    forced = layer(PREVIOUS, MEMORY, **given)
+    assert_close(layer(PREVIOUS, MEMORY, **given, training=True), forced, 1e-4)
+    sampled = to_numpy(layer(PREVIOUS, MEMORY, **given, training=True)[0])
+    for row, real in enumerate(TARGET_MASK[:2]):
+        source = {"memory": MEMORY[[row]], "memory_mask": MEMORY_MASK[[row]]}
+        free = layer(PREVIOUS[row, real][:1], **source, horizon=3, covariates=KNOWN[[row]][:, real])
+        assert_close(sampled[row, real], free[0], 1e-4)
+    assert not sampled[~TARGET_MASK].any()
+    assert_close(layer(PREVIOUS, MEMORY, **given), forced)
+
+
+def test_a_model_with_scheduled_sampling_reloads_and_learns(tmp_path):
+    previous, memory = keras.Input((None, 2)), keras.Input((None, 4))
+    layer = layers.Forecaster(layers.Decoder(CELLS["luong"]()), scheduled_sampling=0.5)
+    keras.Model([previous, memory], layer(previous, memory)).save(tmp_path / "model.keras")
+    model = keras_attention.load_model(tmp_path / "model.keras")
+    assert model.layers[-1].scheduled_sampling == 0.5
+    model.compile(keras.optimizers.Adam(0.05), "mse")
+    losses = model.fit([normal(6, 4, 2), normal(6, 5, 4)], np.ones((6, 4, 2)), epochs=20, verbose=0)
+    assert losses.history["loss"][-1] < losses.history["loss"][0] / 4

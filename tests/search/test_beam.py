@@ -40,6 +40,8 @@ def test_a_wide_beam_equals_exhaustive_search(name, length_penalty, coverage_pen
         ("luong", {"window": "monotonic", "num_layers": 2, "seed": 1}),
         ("luong", {"window": "local_p", "radius": 1, "num_heads": 2}),
         ("luong", {"window": "local_m", "radius": 1, "score": "coverage"}),
+        ("bahdanau", {"window": "sparse", "score": "location_aware"}),
+        ("transformer", {"window": "relative", "radius": 1, "num_heads": 2, "num_layers": 2}),
     ],
     ids=str,
 )

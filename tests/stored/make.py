@@ -84,6 +84,23 @@ def own_parts():
     return keras.Model(ids, [found["ids"], found["scores"], pooled]), [SOURCES]
 
 
+def long_and_copying():
+    """The mechanisms with a state, and what the models and layers take beside them."""
+    schedule = keras.optimizers.schedules.PolynomialDecay(0.0, 10, 0.5)
+    options = {"score": "location_aware", "window": "relative", "scheduled_sampling": schedule}
+    model = models.luong(9, 9, units=4, copy=True, **options)
+    ids, grid, known = (
+        keras.Input((None,), dtype="int32"),
+        keras.Input((2, 3, 4)),
+        keras.Input((5, 2)),
+    )
+    logits = model([ids, ids])
+    seen = layers.Attention(window="sparse", num_heads=2)(logits, grid, key=grid * 2)
+    forecaster = layers.Forecaster(layers.Decoder(layers.LuongCell(4)), scheduled_sampling=0.5)
+    outputs = [logits, forecaster(seen[:, -1], seen, horizon=5, covariates=known)]
+    return keras.Model([ids, grid, known], outputs), [SOURCES, normal(3, 2, 3, 4), normal(3, 5, 2)]
+
+
 def store_joining(directory):
     tokens, lengths = keras.Input((1, None), dtype="string"), keras.Input((1,), dtype="int32")
     keras.Model([tokens, lengths], Join("-")(tokens, lengths)).save(directory / "join.keras")
@@ -91,7 +108,7 @@ def store_joining(directory):
 
 def store_models(directory):
     """Each beside its inputs and the outputs that it gave when it was saved."""
-    for build in (every_layer, float_source, own_parts):
+    for build in (every_layer, float_source, own_parts, long_and_copying):
         model, inputs = build()
         outputs = keras.tree.flatten(randomise(model)(inputs if inputs[1:] else inputs[0]))
         model.save(directory / f"{build.__name__}.keras")

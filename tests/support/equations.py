@@ -34,7 +34,16 @@ def softmax(x, allowed=True):
     return np.exp(log_softmax(x)) if np.isfinite(x).any() else np.zeros_like(x)
 
 
-def score(layer, h, memory, coverage):
+def sparsemax(x):
+    """The threshold by bisection, and so without the sorting that the layer does."""
+    low, high = x.max() - 1, x.max()
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if np.maximum(x - middle, 0).sum() > 1 else (low, middle)
+    return np.maximum(x - high, 0)
+
+
+def score(layer, h, memory, coverage, last):
     match layer:
         case scores.ScaledDot():
             return memory @ h / np.sqrt(len(h))
@@ -46,6 +55,10 @@ def score(layer, h, memory, coverage):
             hidden = h @ value(layer.query_dense.kernel) + memory @ value(layer.memory_dense.kernel)
             if isinstance(layer, scores.Coverage):
                 hidden = hidden + np.outer(coverage, value(layer.coverage_dense.kernel))
+            if isinstance(layer, scores.LocationAware):
+                padded = np.pad(last, layer.kernel_size // 2)
+                features = [np.correlate(padded, x) for x in value(layer.filter_dense.kernel).T]
+                hidden = hidden + np.transpose(features) @ value(layer.location_dense.kernel)
             return np.tanh(hidden) @ value(layer.score_dense.kernel)[:, 0]
         case scores.Location():
             beyond = np.full(len(memory), -np.inf)
@@ -66,13 +79,16 @@ class Attending:
     def __init__(self, attention, memory, training=False):
         self.attention, self.memory, self.training = attention, memory, training
         self.step, self.coverage = 0, np.zeros(len(memory))
+        self.last, self.centre = np.zeros(len(memory)), 0
         self.previous = (np.arange(len(memory)) == 0).astype(float)
 
-    def __call__(self, h):
+    def __call__(self, h, keys=None, allowed=True):
         if not len(self.memory):
             return np.zeros(self.memory.shape[1]), np.zeros(0)
-        weights = self._weigh(h, score(self.attention.score, h, self.memory, self.coverage))
-        self.step, self.coverage = self.step + 1, self.coverage + weights
+        keys = self.memory if keys is None else keys
+        e = score(self.attention.score, h, keys, self.coverage, self.last)
+        weights = self._weigh(h, np.where(allowed, e, -np.inf))
+        self.step, self.coverage, self.last = self.step + 1, self.coverage + weights, weights
         return weights @ self.memory, weights
 
     def _weigh(self, h, e):
@@ -85,12 +101,19 @@ class Attending:
                 return softmax(e, abs(s - min(self.step, size - 1)) <= window.radius)
             case windows.LocalP():
                 hidden = np.tanh(h @ matrix(window.hidden_dense))
-                p = size * sigmoid(hidden @ matrix(window.centre_dense)[:, 0])
+                x = hidden @ matrix(window.centre_dense)[:, 0]
+                p = size * sigmoid(x)
+                if isinstance(window, windows.Relative):
+                    x += self.last @ (s - self.centre) if window.correct_drift else 0
+                    self.centre += np.log(1 + np.exp(x)) if window.forward_only else x
+                    p = self.centre
                 weights = softmax(e, abs(s - min(np.floor(p), size - 1)) <= window.radius)
                 weights = weights * np.exp(-((s - p) ** 2) / (2 * (window.radius / 2) ** 2))
                 return weights / (weights.sum() or 1) if window.renormalize else weights
+            case windows.Sparse():
+                return sparsemax(e) if np.isfinite(e).any() else np.zeros(size)
             case windows.Hard():
-                return (s == e.argmax()).astype(float)
+                return ((s == e.argmax()) & np.isfinite(e)).astype(float)
             case windows.Monotonic():
                 return self._scan(sigmoid(e + value(window.offset)))
         return window.equation(e, self.step)  # a test's own window

@@ -63,7 +63,10 @@ def test_each_sentence_of_a_batch_is_searched_over_its_own_pieces(translator):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "options"), [("cho", {}), ("transformer", {"num_layers": 1})])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("cho", {}), ("transformer", {"num_layers": 1}), ("luong", {"copy": True})],
+)
 def test_other_models_take_a_shortlist(name, options):
     translator = translator_with_shortlist(name, **options)
     outputs = run_signature(translator, Compiled(), BEAM, "detailed", {"text": TEXTS})
@@ -71,7 +74,9 @@ def test_other_models_take_a_shortlist(name, options):
 
 
 @pytest.mark.slow
-def test_a_reloaded_file_exports_its_shortlist_and_scores_exactly(translator, tmp_path):
+@pytest.mark.parametrize("options", [{}, {"copy": True, "window": "relative"}], ids=str)
+def test_a_reloaded_file_exports_its_shortlist_and_scores_exactly(options, tmp_path):
+    translator = translator_with_shortlist("luong", tie_embeddings=True, **options)
     translator.save(tmp_path / "model.keras")
     export = SavedModel(Translator.load(tmp_path / "model.keras").export(tmp_path, BEAM))
     texts = np.array(TEXTS, object)

@@ -226,3 +226,30 @@ def test_an_exported_word_model_carries_over_names_that_it_never_saw(tmp_path):
     )
     assert short["translation"] == ["c 鱻 b Łukasz a", ""]
     assert detailed["target_tokens"][0][0][:5] == ["▁c", "▁鱻", "▁b", "▁Łukasz", "▁a"]
+
+
+def pieces_of(model, text):
+    return sentencepiece.SentencePieceProcessor(model_proto=model).encode(text, out_type=str)
+
+
+def test_without_a_size_only_subwords_that_are_used_often_enough_are_kept():
+    model = _vocabulary.learn(["often seen"] * 10 + ["uvw xyz"] * 9, None, 0)
+    assert pieces_of(model, "often seen xyz") == ["▁often", "▁seen", "▁", *"xyz"]
+
+
+def test_without_a_size_a_list_of_single_words_is_spelled_letter_by_letter():
+    lines = ["chat", "sh a", "chaton", "sh a t on"] * 20
+    assert pieces_of(_vocabulary.learn(lines, 8000, 0), "chat") == ["▁chat"]
+    model = _vocabulary.learn(lines, None, 0)
+    assert pieces_of(model, "chat") == ["▁", *"chat"]
+    assert pieces_of(model, "sh a t on") == ["▁sh", "▁a", "▁t", "▁on"]
+
+
+def test_single_korean_words_are_read_in_letters_and_written_in_syllables():
+    from keras_attention.translation import Tokenizer
+
+    tokenizer = Tokenizer.learn(["고양이", "k o j a ng i", "나라", "n a r a"] * 20)
+    new = "냥고"  # of syllables that the corpus lacks, from letters that it has
+    ids = tokenizer([new, unicodedata.normalize("NFD", new)]).numpy()
+    assert pieces_of(tokenizer.model, new) == ["▁", *unicodedata.normalize("NFD", new)]
+    assert (ids[0] == ids[1]).all() and list(tokenizer.decode(ids)) == [new] * 2

@@ -52,6 +52,23 @@ def test_the_loss_has_the_gradient_of_smoothed_cross_entropy(tied, padding):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+@pytest.mark.parametrize("options", [{}, {"num_heads": 2}], ids=str)
+def test_the_loss_of_a_copying_model_is_that_of_its_own_output(options):
+    model, batches = tiny.model(copy=True, **options), [(tf.constant(SOURCES), tf.constant(LABELS))]
+    ours = gradients_of(lambda: batch_loss(model, batches, EVERY_PIECE, 0, True)[0], model)
+    for got, wanted in zip(ours, gradients_of(lambda: plain_loss(model, 0), model), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4)
+
+
+def test_the_loss_follows_a_models_scheduled_sampling():
+    model, batches = tiny.model(scheduled_sampling=1.0), [(SOURCES, LABELS)]
+    model.projection.bias.assign(30 * np.eye(tiny.VOCABULARY)[7])
+    logs = tf.nn.log_softmax(model([SOURCES, np.where(PREVIOUS > 3, 7, PREVIOUS)])).numpy()
+    expected = -np.take_along_axis(logs, LABELS[..., None], -1)[LABELS > 0].sum()
+    assert abs(expected - plain_loss(model, 0)) > 0.01
+    np.testing.assert_allclose(batch_loss(model, batches, EVERY_PIECE, 0, True)[1], expected, 1e-5)
+
+
 def test_skipping_the_pieces_that_no_target_holds_changes_nothing():
     model, counts = tiny.model(), np.bincount(LABELS[LABELS > 0])
     model.projection.bias.assign(starting_bias(counts))

@@ -50,6 +50,15 @@ def gathered_width(window: Window, memory: Memory) -> Any:
     return ops.minimum(source, width)
 
 
+def neighbourhoods(per_source: Tensor, positions: Tensor, memory: Memory, reach: int) -> Tensor:
+    """`(batch, target, source)` at the real positions within `reach` of each of `positions`."""
+    positions = positions + ops.zeros_like(ops.sum(per_source[..., :1], -1, keepdims=True), "int32")
+    wanted = ops.expand_dims(positions, -1) + ops.arange(-reach, reach + 1, dtype="int32")
+    exists = ops.logical_and(wanted >= 0, wanted < memory.lengths[:, :, None, None])
+    indices = gather_steps(memory.order, ops.where(exists, wanted, 0))
+    return ops.where(exists, gather_last(per_source, indices), 0.0)
+
+
 class AllPositions:
     """Every query against the whole source."""
 

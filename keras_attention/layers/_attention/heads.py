@@ -17,7 +17,7 @@ class Heads(keras.Layer):
         super().__init__(**kwargs)
         self.count = count
 
-    def build(self, query_shape: Shape, memory_shape: Shape) -> None:
+    def build(self, query_shape: Shape, memory_shape: Shape, key_shape: Shape) -> None:
         width = memory_shape[-1]
         if width % self.count:
             raise InputError(
@@ -25,19 +25,19 @@ class Heads(keras.Layer):
             )
         self.head_width = width // self.count
         self.query_dense = dense(self, "query", query_shape[-1], width)
-        self.key_dense = dense(self, "key", width, width)
+        self.key_dense = dense(self, "key", key_shape[-1], width)
         self.value_dense = dense(self, "value", width, width)
         self.output_dense = dense(self, "output", width, width)
 
     def split_query(self, query: Tensor) -> Tensor:
-        return self._split(self.query_dense(query))
+        return self.split(self.query_dense(query))
 
-    def split_memory(self, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def split_memory(self, memory: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
         """What the keys are made from, and the values."""
-        return self._split(self.key_dense(memory)), self._split(self.value_dense(memory))
+        return self.split(self.key_dense(key)), self.split(self.value_dense(memory))
 
     def repeat(self, per_row: Tensor) -> Tensor:
-        """`(batch, n)` as `(batch * heads, n)`."""
+        """`(batch, ...)` as `(batch * heads, ...)`."""
         return repeat_rows(per_row, self.count)
 
     def unfold(self, per_head: Tensor) -> Tensor:
@@ -46,10 +46,14 @@ class Heads(keras.Layer):
         return ops.swapaxes(ops.reshape(per_head, (rows // self.count, self.count, *rest)), 1, 2)
 
     def join(self, contexts: Tensor) -> Tensor:
-        unfolded = self.unfold(contexts)
-        shape = (*ops.shape(unfolded)[:2], self.count * self.head_width)
-        return self.output_dense(ops.reshape(unfolded, shape))
+        return self.output_dense(self.merge(contexts))
 
-    def _split(self, sequence: Tensor) -> Tensor:
-        shape = (*ops.shape(sequence)[:2], self.count, self.head_width)
+    def split(self, sequence: Tensor) -> Tensor:
+        """`(batch, target, heads * width)` as `(batch * heads, target, width)`."""
+        shape = (*ops.shape(sequence)[:2], self.count, sequence.shape[-1] // self.count)
         return merge_leading(ops.swapaxes(ops.reshape(sequence, shape), 1, 2))
+
+    def merge(self, per_head: Tensor) -> Tensor:
+        """The inverse of `split`."""
+        unfolded = self.unfold(per_head)
+        return ops.reshape(unfolded, (*ops.shape(unfolded)[:2], self.count * per_head.shape[-1]))

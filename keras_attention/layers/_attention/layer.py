@@ -1,5 +1,7 @@
 """The attention layer: a score, a window, and the masking that every pair of them shares."""
 
+import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import keras
@@ -21,6 +23,7 @@ from keras_attention._core.tensors import (
     Tensor,
     boolean_mask,
     count_real,
+    flatten_grid,
     merge_leading,
     real_positions,
     zero_padding,
@@ -32,11 +35,19 @@ from keras_attention.layers._attention.candidates import (
     Memory,
     gathered_width,
     memory_of,
+    neighbourhoods,
 )
 from keras_attention.layers._attention.heads import Heads
 from keras_attention.layers._attention.report import Report, Trace
+from keras_attention.layers._attention.restrictions import (
+    Restrictions,
+    check_restrictions,
+    restrictions_of,
+)
 from keras_attention.layers._attention.sequences import attend_to_sequence
-from keras_attention.layers._sequence_layer import SequenceLayer
+from keras_attention.layers._sequence_layer import SequenceLayer, arguments_of
+
+_SOURCE_LAYOUTS = ("batch, source, width", "batch, rows, columns, width")
 
 
 class Attended(NamedTuple):
@@ -66,8 +77,12 @@ def _part(owner: keras.Layer, name: str, value: Any, module: Any, classes: dict[
     return adopt(owner, kind(dtype=owner.dtype_policy.name, name=name))
 
 
+def _has_source_state(part: scores.Score | windows.Window) -> bool:
+    return part.has_state and not getattr(part, "state_size", None)
+
+
 def allows_heads(part: scores.Score | windows.Window) -> bool:
-    return part.allows_heads and not part.has_state
+    return part.allows_heads and not _has_source_state(part)
 
 
 @serializable
@@ -79,9 +94,9 @@ class Attention(SequenceLayer, DropoutLayer):
 
     Args:
         score: A `scores.Score`, or one of `"dot"`, `"scaled_dot"`, `"general"`, `"additive"`
-            (also `"concat"`), `"location"` and `"coverage"`.
-        window: A `windows.Window`, or one of `"global"`, `"local_m"`, `"local_p"`, `"hard"` and
-            `"monotonic"`.
+            (also `"concat"`), `"location"`, `"coverage"` and `"location_aware"`.
+        window: A `windows.Window`, or one of `"global"`, `"local_m"`, `"local_p"`,
+            `"relative"`, `"sparse"`, `"hard"` and `"monotonic"`.
         num_heads: If given, the query and memory are projected into this many heads, whose
             contexts are joined and projected again (Vaswani et al. 2017). It must divide the
             memory's width. The weights gain a head axis after the batch.
@@ -90,18 +105,24 @@ class Attention(SequenceLayer, DropoutLayer):
 
     Call arguments:
         query: `(batch, target, width)`, or `(batch, width)` for one step.
-        memory: `(batch, source, any width)`.
-        query_mask, memory_mask: True at real steps. Keras fills them in from upstream masks.
+        memory: `(batch, source, any width)`. A grid, `(batch, rows, columns, width)`, is read row
+            by row, and its masks and weights have those two axes in the place of `source`.
+        query_mask, memory_mask, key_mask: True at real steps. Keras fills them in from upstream.
         return_attention_scores: Also return the weights, `(batch, target, source)` float32.
         return_attention_details: Also return a dict of `(batch, target)` tensors: `centre` from a
             local window; `log_probability` and `entropy` from a hard one.
+        key: What the query is scored against: shaped like the memory, with any width. The context
+            still sums the memory.
+        attention_mask: `(batch, target, source)`, true where a query may read. It is broadcast.
+        use_causal_mask: The query at index `i` reads only the indices up to `i`, and nothing later
+            changes its result. So for a window, `S` counts only the real steps among those.
 
     Returns:
         The context, `(batch, target, memory width)`. A query without a target axis gives results
         without one.
     """
 
-    _MASKS = (("query", "query_mask"), ("memory", "memory_mask"))
+    _MASKS = (("query", "query_mask"), ("key", "key_mask"), ("memory", "memory_mask"))
     _PARTS = ("score", "window")
 
     def __init__(
@@ -127,18 +148,22 @@ class Attention(SequenceLayer, DropoutLayer):
         for part in (self.score, self.window):
             if not allows_heads(part):
                 raise InputError(
-                    "`num_heads` needs a dot, scaled dot, general or additive score, and a global "
-                    f"or local window. Received: {type(part).__name__}"
+                    "`num_heads` needs a dot, scaled dot, general or additive score, and a global, "
+                    f"sparse or local window. Received: {type(part).__name__}"
                 )
 
-    def build(self, query_shape: Shape, memory_shape: Shape) -> None:
+    def build(
+        self, query_shape: Shape, memory_shape: Shape, key_shape: Shape | None = None
+    ) -> None:
         query_width = checks.width_of("query", query_shape, "batch, target, width", "batch, width")
-        memory_width = checks.width_of("memory", memory_shape, "batch, source, width")
+        key_width = checks.width_of("memory", memory_shape, *_SOURCE_LAYOUTS)
+        if key_shape is not None:
+            key_width = checks.width_of("key", key_shape, *_SOURCE_LAYOUTS)
         with weight_options(self):
             if self.heads:
-                self.heads.build((None, None, query_width), memory_shape)
-                query_width = memory_width = self.heads.head_width
-            ensure_built(self.score, (None, None, query_width), (None, None, memory_width))
+                self.heads.build((None, None, query_width), memory_shape, (None, None, key_width))
+                query_width = key_width = self.heads.head_width
+            ensure_built(self.score, (None, None, query_width), (None, None, key_width))
             ensure_built(self.window, (None, None, query_width))
 
     def call(
@@ -150,35 +175,55 @@ class Attention(SequenceLayer, DropoutLayer):
         return_attention_scores: bool = False,
         return_attention_details: bool = False,
         training: bool = False,
+        key: Tensor | None = None,
+        key_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        use_causal_mask: bool = False,
     ) -> Any:
         self._check_sequences(query, memory, query_mask, memory_mask)
+        _check_key(key, key_mask, memory)
+        check_restrictions(query, memory, attention_mask, use_causal_mask)
         report = Report([self], return_attention_scores, return_attention_details, training)
-        one_step = len(query.shape) == 2
+        grid, one_step = ops.shape(memory)[1:-1], len(query.shape) == 2
+        if attention_mask is not None:
+            shape = (*ops.shape(query)[:-1], *grid)
+            attention_mask = ops.broadcast_to(ops.cast(attention_mask, "bool"), shape)
         if one_step:
             query = ops.expand_dims(query, 1)
             query_mask = None if query_mask is None else ops.expand_dims(query_mask, 1)
-        packing = Packing(query_mask)
-        prepared = self.prepare(memory, memory_mask)
-        lengths = count_real(boolean_mask(query, query_mask))
-        noise = self.draw_noise(prepared, ops.shape(query)[1], lengths) if training else None
-        packed = attend_to_sequence(self, packing.pack(query), prepared, noise, report)
-        results = tree.map_structure(packing.unpack, packed)
-        if one_step:
-            results = tree.map_structure(lambda x: ops.squeeze(x, 1), results)
-        return report.results(*results)
+        memory, mask, key = _as_sequences(memory, memory_mask, key, key_mask)
+        prepared = self.prepare(memory, mask, key)
 
-    def prepare(self, memory: Tensor, mask: Tensor | None = None) -> Memory:
+        packing, lengths = Packing(query_mask), count_real(boolean_mask(query, query_mask))
+        noise = self.draw_noise(prepared, ops.shape(query)[1], lengths) if training else None
+        restrictions = restrictions_of(query, mask, attention_mask, use_causal_mask)
+        query, restrictions = tree.map_structure(packing.pack, (query, restrictions))
+        packed = attend_to_sequence(self, query, prepared, noise, report, restrictions)
+        context, traces = tree.map_structure(packing.unpack, packed)
+        if return_attention_scores and len(grid) > 1:
+            weights = traces[0]["weights"]
+            traces[0]["weights"] = ops.reshape(weights, (*ops.shape(weights)[:-1], *grid))
+        if one_step:
+            context, traces = tree.map_structure(lambda x: ops.squeeze(x, 1), (context, traces))
+        return report.results(context, traces)
+
+    def prepare(
+        self, memory: Tensor, mask: Tensor | None = None, key: Tensor | None = None
+    ) -> Memory:
         """Do the work that depends on the source alone, for any number of calls to `step`."""
         mask = boolean_mask(memory, mask)
         values = keyed = zero_padding(ops.cast(memory, self.compute_dtype), mask)
+        if key is not None:
+            keyed = zero_padding(ops.cast(key, self.compute_dtype), mask)
         if self.heads:
-            keyed, values = self.heads.split_memory(values)
+            keyed, values = self.heads.split_memory(values, keyed)
             mask = self.heads.repeat(mask)
         return memory_of(values, self.score.keys(keyed, real_positions(mask)), mask)
 
     def initial_state(self, memory: Memory, beams: int) -> dict[str, Tensor]:
-        """The history before the first step: `(batch, beams, source)` tensors, often none."""
-        return {name: ops.stack([x] * beams, 1) for name, x in self.start(memory.mask).items()}
+        """The history before the first step: `(batch, beams, any size)` tensors, often none."""
+        state = self.start(memory.mask[:: self.num_heads or 1])
+        return {name: ops.stack([x] * beams, 1) for name, x in state.items()}
 
     def draw_noise(
         self, memory: Memory, target: Any, lengths: Tensor | None = None
@@ -208,6 +253,8 @@ class Attention(SequenceLayer, DropoutLayer):
         steps: Tensor,
         state: dict[str, Tensor],
         noise: dict[str, Tensor],
+        restrictions: Restrictions | None = None,
+        with_weights: bool = True,
     ) -> Attended:
         """Attend with queries that do not depend on each other: whole sequences, or beams.
 
@@ -217,45 +264,52 @@ class Attention(SequenceLayer, DropoutLayer):
             steps: The queries' target positions: one number, or `(target,)`.
             state: From `initial_state`, or from the previous step.
             noise: These queries' part of `draw_noise`; empty outside training.
+            restrictions: What `call` makes of its causal mask and `attention_mask`.
+            with_weights: If false, the trace may lack them: they are as long as the source.
         """
-        query = ops.cast(query, self.compute_dtype)
+        query, restrictions = ops.cast(query, self.compute_dtype), restrictions or {}
         if self.heads:
-            query = self.heads.split_query(query)
+            query, state = (
+                self.heads.split_query(query),
+                tree.map_structure(self.heads.split, state),
+            )
+            restrictions = tree.map_structure(self.heads.repeat, restrictions)
         steps = ops.broadcast_to(ops.cast(steps, "int32"), ops.shape(query)[:2])
-        candidates, mask, centre = self._locate(query, memory, steps, noise.get("diagonal"))
-        history = {name: candidates.select(value) for name, value in state.items()}
+        candidates, view = self._locate(query, memory, steps, state, noise, restrictions)
 
-        score_state = [history["score"]] if self.score.has_state else []
-        raw = ops.cast(candidates.score(self.score, query, *score_state), "float32")
-        mask = ops.logical_and(mask, ops.not_equal(raw, MINUS_INFINITY))
-        raw = ops.where(mask, raw, 0.0)
-        view = windows.View(
-            mask=mask,
-            positions=candidates.positions,
-            steps=ops.expand_dims(steps, -1),
-            lengths=ops.expand_dims(memory.lengths, -1),
-            centre=centre,
-            state=history.get("window"),
-            noise=noise.get("window"),
-        )
+        history = []
+        if self.score.has_state and (reach := self.score.neighbours) is not None:
+            history = [neighbourhoods(state["score"], view.positions, memory, reach)]
+        elif self.score.has_state:
+            history = [candidates.select(state["score"])]
+        raw = ops.cast(candidates.score(self.score, query, *history), "float32")
+        mask = ops.logical_and(view.mask, ops.not_equal(raw, MINUS_INFINITY))
+        raw, view = ops.where(mask, raw, 0.0), dataclasses.replace(view, mask=mask)
         weights = ops.where(mask, self.window.weigh(raw, view), 0.0)
 
         kept = weights * noise["dropout"] if "dropout" in noise else weights
         context = candidates.context(ops.cast(kept, self.compute_dtype))
-        trace = {"weights": candidates.spread(weights), **self.window.details(raw, weights, view)}
-        state = dict(state)
+        trace, state = self.window.details(raw, weights, view), dict(state)
+        if with_weights or any(map(_has_source_state, (self.score, self.window))):
+            trace = {"weights": candidates.spread(weights), **trace}
         if self.score.has_state:
             state["score"] = self.score.next_state(state["score"], trace["weights"])
         if self.window.has_state:
-            state["window"] = self.window.next_state(state["window"], trace["weights"], view)
+            weights = weights if self.window.state_size else trace["weights"]
+            state["window"] = self.window.next_state(state["window"], weights, view)
         if self.heads:
             context, trace = self.heads.join(context), tree.map_structure(self.heads.unfold, trace)
+            state = tree.map_structure(self.heads.merge, state)
         return Attended(context, state, trace)
 
     def start(self, mask: Tensor) -> dict[str, Tensor]:
         """The history before the first `advance`, given the memory's mask. It is often empty."""
         parts = {"score": self.score, "window": self.window}
-        return {name: ops.zeros_like(mask, "float32") for name, x in parts.items() if x.has_state}
+        state = {name: ops.zeros_like(mask, "float32") for name, x in parts.items() if x.has_state}
+        if self.window.state_size:
+            size = self.window.state_size * (self.num_heads or 1)
+            state["window"] = ops.zeros((ops.shape(mask)[0], size), "float32")
+        return state
 
     def advance(
         self, query: Tensor, memory: Memory, index: Tensor, state: Nest, noise: Nest = None
@@ -281,37 +335,51 @@ class Attention(SequenceLayer, DropoutLayer):
         return Attended(*tree.map_structure(merge_leading, tuple(attended)))
 
     def _locate(
-        self, query: Tensor, memory: Memory, steps: Tensor, diagonal: Tensor | None
-    ) -> tuple[AllPositions | GatheredPositions, Tensor, Tensor | None]:
-        """The positions to score, which of them may get weight, and a local window's centre."""
-        candidates: AllPositions | GatheredPositions = AllPositions(memory)
-        if not self.window.is_local:
-            return candidates, candidates.mask, None
-        if diagonal is None:
-            centre = self.window.centre(query, steps, memory.lengths)
-        else:
-            centre = self.window.guided_centre(query, steps, memory.lengths, diagonal[..., 0])
-        centre = ops.cast(centre, "float32")
-        middle = ops.minimum(ops.cast(ops.floor(centre), "int32"), memory.lengths - 1)
-        middle = ops.expand_dims(middle, -1)
-        width = gathered_width(self.window, memory)
-        if width is not None:
-            candidates = GatheredPositions(memory, middle - self.window.radius, width)
-        near = ops.abs(candidates.positions - middle) <= self.window.radius
-        return candidates, ops.logical_and(candidates.mask, near), ops.expand_dims(centre, -1)
-
-    def compute_output_spec(
         self,
         query: Tensor,
-        memory: Tensor,
-        query_mask: Tensor | None = None,
-        memory_mask: Tensor | None = None,
-        return_attention_scores: bool = False,
-        return_attention_details: bool = False,
-        training: bool = False,
-    ) -> Any:
-        self._check_sequences(query, memory, query_mask, memory_mask)
-        report = Report([self], return_attention_scores, return_attention_details)
+        memory: Memory,
+        steps: Tensor,
+        state: dict[str, Tensor],
+        noise: dict[str, Tensor],
+        restrictions: Restrictions,
+    ) -> tuple[AllPositions | GatheredPositions, windows.View]:
+        """The positions to score, and what the window knows of them."""
+        window, history = self.window, state.get("window")
+        lengths = restrictions.get("lengths", ops.expand_dims(memory.lengths, -1))
+        candidates: AllPositions | GatheredPositions = AllPositions(memory)
+        centre, conditions = None, []
+        if window.is_local:
+            arguments, own = (query, steps, lengths[..., 0]), [history] if window.state_size else []
+            if "diagonal" in noise:
+                centre = window.guided_centre(*arguments, noise["diagonal"][..., 0], *own)
+            else:
+                centre = window.centre(*arguments, *own)
+            centre = ops.expand_dims(ops.cast(centre, "float32"), -1)
+            middle = ops.minimum(ops.cast(ops.floor(centre), "int32"), lengths - 1)
+            if (width := gathered_width(window, memory)) is not None:
+                candidates = GatheredPositions(memory, middle - window.radius, width)
+            conditions.append(ops.abs(candidates.positions - middle) <= window.radius)
+        if "lengths" in restrictions:
+            conditions.append(candidates.positions < lengths)
+        if "allowed" in restrictions:
+            conditions.append(candidates.select(restrictions["allowed"]))
+        return candidates, windows.View(
+            mask=functools.reduce(ops.logical_and, conditions, candidates.mask),
+            positions=candidates.positions,
+            steps=ops.expand_dims(steps, -1),
+            lengths=lengths,
+            centre=centre,
+            state=history if history is None or window.state_size else candidates.select(history),
+            noise=noise.get("window"),
+        )
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        given = arguments_of(self, args, kwargs)
+        query, memory = given["query"], given["memory"]
+        self._check_sequences(query, memory, given["query_mask"], given["memory_mask"])
+        _check_key(given["key"], given["key_mask"], memory)
+        check_restrictions(query, memory, given["attention_mask"], given["use_causal_mask"])
+        report = Report([self], given["return_attention_scores"], given["return_attention_details"])
         shape = self.compute_output_shape(query.shape, memory.shape)
         return report.specs(shape, self.compute_dtype, memory)
 
@@ -325,6 +393,25 @@ class Attention(SequenceLayer, DropoutLayer):
             "window": keras.saving.serialize_keras_object(self.window),
             "num_heads": self.num_heads,
         }
+
+
+def _check_key(key: Tensor | None, key_mask: Tensor | None, memory: Tensor) -> None:
+    if key is not None and checks.clash(key.shape[:-1], memory.shape[:-1]):
+        raise InputError(
+            f"`key` must have one vector for each of the memory's, {tuple(memory.shape)}. "
+            f"Received: {tuple(key.shape)}"
+        )
+    checks.mask_fits("key_mask", key_mask, memory)
+
+
+def _as_sequences(
+    memory: Tensor, memory_mask: Tensor | None, key: Tensor | None, key_mask: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The memory, one mask and the key, with a grid read row by row."""
+    memory = flatten_grid(memory)
+    masks = [flatten_grid(ops.cast(x, "bool"), 0) for x in (memory_mask, key_mask) if x is not None]
+    mask = boolean_mask(memory, functools.reduce(ops.logical_and, masks) if masks else None)
+    return memory, mask, None if key is None else flatten_grid(key)
 
 
 def _diagonal(target: Any, lengths: Any, memory: Memory) -> Tensor:

@@ -41,7 +41,8 @@ class AttentionPooling(SequenceLayer):
             width of the inputs.
 
     Call arguments:
-        inputs: `(batch, time, width)`.
+        inputs: `(batch, time, width)`, or a grid `(batch, rows, columns, width)`, whose mask and
+            weights have its two axes.
         mask: `(batch, time)`, true at real steps. Keras fills it in from an upstream mask. The
             masks of `TimeDistributed` fit too: `(batch,)` for whole rows, and
             `(batch, time, words)`, where a step is real if any of its words is.
@@ -76,7 +77,9 @@ class AttentionPooling(SequenceLayer):
                 "`inputs` must have the shape (batch, time, width), so a recurrent layer in front "
                 f"needs `return_sequences=True`. Received: {tuple(input_shape)}"
             )
-        width = checks.width_of("inputs", input_shape, "batch, time, width")
+        width = checks.width_of(
+            "inputs", input_shape, "batch, time, width", "batch, rows, columns, width"
+        )
         shape = (1, self.units or width)
         self.query = self.add_weight(shape=shape, initializer="glorot_uniform", name="query")
         with weight_options(self):
@@ -137,17 +140,20 @@ def _check_mask(mask: Tensor | None, inputs: Tensor) -> None:
         return
     if len(mask.shape) == 1:
         checks.same_batch(inputs=inputs, mask=mask)
+    elif len(inputs.shape) == 4:
+        checks.mask_fits("mask", mask, inputs)
     else:
         shape = tuple(mask.shape)
         checks.mask_fits("mask", keras.KerasTensor(shape[:2] if len(shape) == 3 else shape), inputs)
 
 
 def _step_mask(mask: Tensor | None, inputs: Tensor) -> Tensor | None:
-    """`mask` as `(batch, time)`."""
+    """`mask`, with one flag for each vector of `inputs`."""
     _check_mask(mask, inputs)
-    if mask is None or len(mask.shape) == 2:
+    if mask is None or len(mask.shape) == len(inputs.shape) - 1:
         return mask
     mask = ops.cast(mask, "bool")
     if len(mask.shape) == 3:
         return ops.any(mask, axis=-1)
-    return ops.broadcast_to(ops.expand_dims(mask, 1), ops.shape(inputs)[:2])
+    shape = ops.shape(inputs)[:-1]
+    return ops.broadcast_to(ops.reshape(mask, (-1, *[1] * (len(shape) - 1))), shape)

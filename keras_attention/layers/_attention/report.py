@@ -34,7 +34,7 @@ class Report:
         training: Any = False,
         several: bool = False,
     ) -> None:
-        self._attentions, self._scores, self._details = attentions, scores, details
+        self._attentions, self.scores, self._details = attentions, scores, details
         self._several = several
         if not attentions and (scores or details):
             raise InputError(
@@ -74,13 +74,13 @@ class Report:
         ):
             heads = (attention.num_heads,) if attention.num_heads else ()
             shape = (output_shape[0], *heads, *output_shape[1:-1])
-            shapes = dict.fromkeys(names, shape) | {"weights": (*shape, read.shape[1])}
+            shapes = dict.fromkeys(names, shape) | {"weights": (*shape, *read.shape[1:-1])}
             traces.append({name: keras.KerasTensor(shapes[name], "float32") for name in names})
         return self._arrange(keras.KerasTensor(output_shape, dtype), traces)
 
     def _arrange(self, output: Tensor, traces: list[Trace]) -> Any:
         extras: list[Any] = []
-        if self._scores:
+        if self.scores:
             extras.append([trace.pop("weights") for trace in traces])
         if self._details:
             extras.append(traces)

@@ -11,29 +11,37 @@ from keras_attention._core import hoisting
 from keras_attention._core.tensors import Nest, Tensor
 from keras_attention.layers._attention.candidates import Memory, gathered_width
 from keras_attention.layers._attention.report import Report, Trace
+from keras_attention.layers._attention.restrictions import Restrictions
 
 MOST_NUMBERS = 2**22
 """In the hidden layer of one chunk, unless a single query needs more."""
 
 
 def attend_to_sequence(
-    attention: keras.Layer, query: Tensor, memory: Memory, noise: Nest, report: Report
+    attention: keras.Layer,
+    query: Tensor,
+    memory: Memory,
+    noise: Nest,
+    report: Report,
+    restrictions: Restrictions | None = None,
 ) -> tuple[Tensor, list[Trace]]:
     """The contexts and traces of an `Attention`, for queries whose padding comes last.
 
     `noise` is None outside training.
     """
-    training, queries = noise is not None, (query, noise or {})
+    training, queries = noise is not None, (query, noise or {}, restrictions or {})
     dtypes = (attention.compute_dtype, report.dtypes)
 
+    def step(steps: Tensor, state: Nest, queries: Nest) -> Nest:
+        query, *rest = queries
+        context, state, trace = attention.step(query, memory, steps, state, *rest, report.scores)
+        return state, (context, report.select([trace]))
+
     def attend(steps: Tensor, queries: Nest) -> Nest:
-        context, _, trace = attention.step(queries[0], memory, steps, {}, queries[1])
-        return context, report.select([trace])
+        return step(steps, {}, queries)[1]
 
     def one_step(index: Tensor, state: Nest, slices: Nest) -> Nest:
-        query, noise = tree.map_structure(lambda x: ops.expand_dims(x, 1), slices)
-        context, state, trace = attention.step(query, memory, index, state, noise)
-        outputs = (context, report.select([trace]))
+        state, outputs = step(index, state, tree.map_structure(lambda x: x[:, None], slices))
         return state, tree.map_structure(lambda x: ops.squeeze(x, 1), outputs)
 
     if state := attention.initial_state(memory, 1):

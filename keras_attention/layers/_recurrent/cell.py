@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 import keras
-from keras import ops, tree
+from keras import tree
 
 from keras_attention._core import checks
 from keras_attention._core.base_layers import DropoutLayer
-from keras_attention._core.tensors import Nest, Shape, Tensor
+from keras_attention._core.tensors import Nest, Shape, Tensor, for_each_row
 from keras_attention.errors import InputError
 from keras_attention.layers._attention.layer import Attention, check_attention
 
@@ -45,12 +45,7 @@ class StepContext:
     @property
     def prepared(self) -> Nest:
         """What the cell's `prepare` returned, with a row for each row of this step."""
-
-        def repeat(tensor: Tensor) -> Tensor:
-            sentences = ops.arange(self._rows) // (self._rows // ops.shape(tensor)[0])
-            return ops.take(tensor, sentences, axis=0)
-
-        return tree.map_structure(repeat, self._prepared)
+        return tree.map_structure(lambda x: for_each_row(x, self._rows), self._prepared)
 
 
 class Cell(DropoutLayer):

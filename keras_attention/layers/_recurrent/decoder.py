@@ -26,11 +26,11 @@ from keras_attention.layers._base_decoder import (
     BaseDecoder,
     Run,
     Step,
-    arguments_of,
     is_several,
     shapes_of,
 )
 from keras_attention.layers._recurrent.cell import Cell, StepContext
+from keras_attention.layers._sequence_layer import arguments_of
 
 
 def memory_ends(memory: Nest, mask: Nest) -> Tensor:
