@@ -32,7 +32,7 @@ class ChoosingCell(layers.Cell):
         super().__init__(units, [layers.Attention(), layers.Attention()], **kwargs)
         self.gru = keras.layers.GRUCell(units)
         self.gate = keras.layers.Dense(1, "sigmoid")
-        self.combine = keras.layers.Dense(units, "tanh")
+        self.combine = keras.layers.Dense(units)
 
     def step(self, inputs, state, context):
         hidden, state = self.gru(inputs, state)

@@ -18,6 +18,7 @@ import numpy as np
 from keras_attention import layers, models
 
 BANDS, LONGEST_FRAMES = 24, 320  # a frame is 10 ms
+QUIET_DECIBELS = 32  # below the peak: such frames are cut from both ends
 SILENCE, END_MARK = -2.0, np.tile([2.0, -2.0], (16, BANDS // 2))
 TRAINED, SCORED = (
     (1, 2, 3, 4, 5, 5, 5, 5, 5, 5),
@@ -40,6 +41,8 @@ def read_recordings(path):
                 samples = np.frombuffer(sound.readframes(sound.getnframes()), "<i2") / 2**15
             padded = np.pad(samples, (0, -len(samples) % 8000))  # few shapes, for few compilations
             frames = keras.ops.convert_to_numpy(mel(padded)).T[: len(samples) // 80]
+            loud = np.flatnonzero(frames.max(axis=1) > frames.max() - QUIET_DECIBELS)
+            frames = frames[loud[0] : loud[-1] + 1]
             digit, speaker, take = Path(name).stem.split("_")
             frames = (frames - frames.mean()) / frames.std()
             recordings[split_of(int(take))][speaker].append((frames, int(digit)))

@@ -5,7 +5,7 @@ python examples/experiments/few_words.py sigmorphon_g2p work
 
 import argparse
 import json
-import time
+import os
 from pathlib import Path
 
 import _running
@@ -17,11 +17,11 @@ def measure(data, run, split):
     corpus = {x: data / f"{run.name}_{x}.tsv.gz" for x in ("train", "dev", split)}
     seconds = run.with_suffix(".seconds")
     if not seconds.exists():
-        began = time.monotonic()
+        began = os.times().children_user
         _running.command(
             "train", "--train", corpus["train"], "--valid", corpus["dev"], "--out", run
         )
-        seconds.write_text(str(time.monotonic() - began))
+        seconds.write_text(str(os.times().children_user - began))
     path = run / f"{split}.json"
     if not path.exists():
         path.write_bytes(_running.command("evaluate", run, "--test", corpus[split], "--json"))
@@ -54,7 +54,13 @@ def main():
         group = [figures[name] for name in runs if runs[name]["words"] == words]
         figures[f"Mean, {words:,} words"] = np.mean(group, axis=0)
     rows = [[name, *(f"{x:.1f}" for x in row)] for name, row in figures.items()]
-    header = ["Language", "Word error", "Phone error", "Minutes", "Baseline's word error on test"]
+    header = [
+        "Language",
+        "Word error",
+        "Phone error",
+        "Processor minutes",
+        "Baseline's word error on test",
+    ]
     _running.report(work, f"Few words: {split}, beam 5", _running.table(header, rows))
 
 

@@ -58,7 +58,7 @@ def main():
     split, rows, pictured = "test" if arguments.test else "valid", [], {}
     for task, (name, settings) in itertools.product(config["tasks"], config["runs"].items()):
         results = []
-        for seed in config["seeds"]:
+        for seed in settings["seeds"]:
             stem = f"{task}-{name}-{seed}"
             run = functools.partial(measure, work / f"{stem}.keras", task, settings, seed, split)
             results.append(_fitting.kept(work / f"{stem}.{split}.json", run))

@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_attention._core import checks
 from keras_attention._core.graphs import layer_paths
-from keras_attention._core.sublayers import from_parts
+from keras_attention._core.sublayers import adopt, from_parts
 from keras_attention._core.tensors import Shape, Tensor
 
 _KINDS = {"initializer": keras.initializers, "regularizer": keras.regularizers}
@@ -35,6 +35,11 @@ class BaseLayer(keras.Layer):
         self._weight_options = {
             name: _OPTIONS[name].get(value) for name, value in given.items() if value is not None
         }
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Keras leaves the sublayers of a layer that is made frozen thawed, as after a reload."""
+        is_part = isinstance(value, keras.Layer) and not getattr(self, "trainable", True)
+        super().__setattr__(name, adopt(self, value) if is_part else value)
 
     def get_config(self) -> dict[str, Any]:
         options = {name: _OPTIONS[name].serialize(x) for name, x in self._weight_options.items()}

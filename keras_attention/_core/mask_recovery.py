@@ -5,6 +5,7 @@ here is an ordinary tensor of the graph, so it is saved and exported with the mo
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -118,13 +119,26 @@ class Trail:
         resizings = [resizing for resizing in resizings if resizing != Resizing()]
         if self.mask is None:
             return RecoveredMask(resizings)(self.start, self.sequence)
-        mask = self.mask
-        for call in reversed(self.inside):
-            mask = _outside(call, mask)
+        mask = self._outer_mask()
         foreseen = all(_is_keras_own(call.operation) for call, _ in self.steps)
         if foreseen and not resizings and len(mask.shape) == 2:
             return mask
         return RecoveredMask(resizings)(mask, self.sequence, earlier_mask=mask)
+
+    def recover_grid(self) -> Tensor | None:
+        """`recover`, for `(batch, rows, columns, width)`. A mask that does not fit marks rows."""
+        if self.mask is None:
+            return None
+        if self.mask.shape[1:] == self.sequence.shape[1:-1]:
+            return self._outer_mask()
+        if (rows := self.recover()) is None:
+            return None
+        return ops.logical_and(
+            ops.expand_dims(rows, -1), ops.ones_like(self.sequence[..., 0], "bool")
+        )
+
+    def _outer_mask(self) -> Tensor:
+        return functools.reduce(lambda x, call: _outside(call, x), reversed(self.inside), self.mask)
 
 
 def find_trail(sequence: Tensor) -> Trail | None:

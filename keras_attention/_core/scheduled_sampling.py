@@ -29,6 +29,14 @@ class Sampler(keras.Layer):
             )
         self.built = True
 
+    def call(self, values: Tensor, training: bool = False) -> Tensor:
+        """Keras hands on the last `training` that any layer was called with. This sets it again."""
+        return values
+
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()):  # weights that were trained without a schedule begin it at 0
+            super().load_own_variables(store)
+
     def uniform(self, batch: Any, steps: Any) -> Tensor:
         return keras.random.uniform((batch, steps), dtype="float32", seed=self.seed_generator)
 

@@ -128,7 +128,9 @@ class Forecaster(SequenceLayer):
     ) -> Any:
         self._check_steps(inputs, horizon, covariates)
         self._check_sequences(inputs, memory, inputs_mask, memory_mask)
-        known = [] if covariates is None else [ops.cast(covariates, inputs.dtype)]
+        inputs, *known = (
+            ops.cast(x, self.compute_dtype) for x in (inputs, covariates) if x is not None
+        )
         if horizon is not None or (training and self.sampler is not None):
             flags = (return_attention_scores, return_attention_details, training)
             report = Report(self.decoder.attentions, *flags, several=tree.is_nested(memory))

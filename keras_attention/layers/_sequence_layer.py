@@ -93,7 +93,7 @@ class SequenceLayer(BaseLayer):
                     "model again and give it these weights with `load_weights`."
                 )
             return None
-        mask = trail.recover()
+        mask = trail.recover_grid() if len(sequence.shape) == 4 else trail.recover()
         if mask is not None and (readers := trail.readers_of_padding()):
             _warn(
                 f"The layer {self.name!r} leaves the padding out, but {_listed(readers)} read it "

@@ -85,6 +85,7 @@ def check_copying(reader: keras.Model, sources: Sources, decoder: Any, vocab_siz
         raise InputError(
             f"`copy` needs one source of ids from the target's own vocabulary, of {vocab_size}."
         )
-    trial = reader.compute_output_spec([keras.KerasTensor((1, _TRIAL_LENGTH), "int32")])
-    if keras.tree.flatten(trial["memory"])[0].shape[1] not in (None, _TRIAL_LENGTH):
+    length = source.shape[0] or _TRIAL_LENGTH
+    trial = reader.compute_output_spec([keras.KerasTensor((1, length), "int32")])
+    if keras.tree.flatten(trial["memory"])[0].shape[1] not in (None, length):
         raise InputError("`copy` needs an encoder that gives one step for each source token.")

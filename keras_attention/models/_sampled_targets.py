@@ -21,7 +21,9 @@ def sampled_target(model: keras.Model, source: Nest, target: Tensor) -> Tensor:
     batch, steps = ops.shape(true)
     is_token = ops.logical_and(ops.not_equal(true, 0), ops.not_equal(true, model.end_id))
     own = ops.logical_and(model.sampler.toss(batch, steps), is_token)
-    with loops.without_gradients():
+    luck = model.sampler.uniform(batch, steps)
+    # The scope keeps the losses that the layers add from counting twice.
+    with loops.without_gradients(), keras.StatelessScope([(x, x.value) for x in model.variables]):
         problem = problem_of(model, source)
         never = bans(problem.vocab_size, *{reserved.PADDING, model.start_id, model.end_id})
 
@@ -34,5 +36,5 @@ def sampled_target(model: keras.Model, source: Nest, target: Tensor) -> Tensor:
             return (ops.cast(drawn, "int32"), state), ids
 
         first = (ops.zeros((batch,), "int32"), problem.start(1, at_least(steps, 1)))
-        ids = loops.scan(step, first, (true, own, model.sampler.uniform(batch, steps)), "int32")
-    return packing.unpack(ids)
+        ids = loops.scan(step, first, (true, own, luck), "int32")
+    return model.sampler(packing.unpack(ids), training=True)

@@ -62,7 +62,7 @@ class Seq2Seq(keras.Model):
 
     Copy a model with `Seq2Seq.from_config(model.get_config())`, or through a file if two parts
     hold the same layer. `keras.models.clone_model` gives a plain functional model, which
-    has the same tied weights but no `generate`.
+    has the same tied weights but no `generate` and no scheduled sampling.
 
     Args:
         encoder: Any layer or model that returns the memory, `(batch, source, width)`.
@@ -148,6 +148,8 @@ class Seq2Seq(keras.Model):
         logits = _logits(*decoding, inputs[0], _decoding.encoded_from(read), target, embedded)
         super().__init__(inputs=[*inputs, target], outputs=logits, **kwargs)
 
+        if copy:
+            self.output_names = [projection.name]
         self.encoder, self.decoder, self.projection = encoder, decoder, projection
         self.source_embedding: Any = source_embedding
         self.target_embedding: Any = target_embedding

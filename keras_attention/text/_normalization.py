@@ -6,13 +6,14 @@ import sys
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 # Hebrew's and Arabic's, which people type in another order than Unicode's.
 _VOWEL_POINTS = [*map(chr, [*range(0x5B0, 0x5BD), 0x5C1, 0x5C2, *range(0x64B, 0x653)])]
 _HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)
 
 
-def rule_files(directory: Path, in_jamo: bool) -> dict[str, str]:
+def rule_files(directory: Path, in_jamo: bool) -> dict[str, Any]:
     """SentencePiece's options. `in_jamo` reads Hangul as letters, and writes it in syllables."""
     rules = {"normalization_rule_tsv": _rules()}
     if in_jamo:

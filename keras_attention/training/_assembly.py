@@ -99,7 +99,7 @@ def _model_options(settings: Settings, by_corpus: dict[str, Any]) -> dict[str, A
     accepted = inspect.signature(_MODELS[settings.model]).parameters
     if foreign := [flag(name) for name in options if name not in accepted]:
         raise InputError(f"--model {settings.model} has no use for {', '.join(foreign)}.")
-    if settings.radius and settings.window not in names.LOCAL_WINDOWS:
+    if settings.radius and (by_corpus | options).get("window") not in names.LOCAL_WINDOWS:
         raise InputError("--radius goes with --window local_m, local_p or relative.")
     if settings.score == "location":  # it must reach the end id of the longest pair
         options["score"] = scores.Location(settings.max_length + 1, name="score")

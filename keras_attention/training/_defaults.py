@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
-import itertools
+import heapq
 import logging
 import math
+import random
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -51,10 +52,9 @@ def is_letter_by_letter(pairs: Iterable[Pair]) -> bool:
     The sign of that is that a word's first letter foretells how its target begins, and its last
     letter does not. Dates, reversed words and a dictionary's translations fail this.
     """
-    sample = [
-        [unicodedata.normalize("NFD", text.strip()) for text in pair[:2]]
-        for pair in itertools.islice(pairs, _INSPECTED_PAIRS)
-    ]
+    lottery = random.Random(0)  # a dictionary's first words all begin alike
+    drawn = heapq.nsmallest(_INSPECTED_PAIRS, pairs, key=lambda _: lottery.random())
+    sample = [[unicodedata.normalize("NFD", text.strip()) for text in pair[:2]] for pair in drawn]
     if sum(length_in_words(source) == 1 for source, _ in sample) < _LEAST_SINGLE_WORDS * len(
         sample
     ):
@@ -73,7 +73,8 @@ def schedule_for(settings: Settings, examples: Examples) -> Settings:
 
     A model needs some thousands of updates however few its pairs are, unless it is only fine-tuned.
     """
-    from_scratch, chosen = not settings.init_from, {}
+    from_scratch = not settings.init_from
+    chosen: dict[str, Any] = {}
     if settings.batch_tokens is None:
         fitting = int(examples.lengths.max(axis=1).sum()) // _LEAST_BATCHES
         small = 2 ** int(math.log2(max(fitting, _LEAST_BATCH_TOKENS)))

@@ -61,8 +61,8 @@ def batch_loss(
         if table is None:
             logits = tf.gather_nd(model([sources, previous], training=training), steps)
             logits = tf.gather(logits, pieces, axis=1) + tf.math.log(weights)
-            loss, nll = _plain_loss(logits, labels, spread)
-        elif model.copy:
+            loss, nll = _plain_loss(logits, labels, spread * (not model.copy))  # see `_mixed_loss`
+        elif model.copier is not None:
             forced = teacher_force(model, sources, previous, training, return_attention_scores=True)
             states, attention = forced[0], mean_of_heads(tf.nest.flatten(forced[1])[0], 3)
             states, attention = (tf.gather_nd(x, steps) for x in (states, attention))

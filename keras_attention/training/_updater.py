@@ -49,7 +49,8 @@ class Updater:
                 for weight in self._weights
             ]
         self._pieces = possible_pieces(model)
-        self._micro_batches = micro_batches_for(model)
+        # A schedule of sampling counts the model's calls.
+        self._micro_batches = 1 if callable(model.scheduled_sampling) else micro_batches_for(model)
         self._applied = 0
         # Gradients underflow in float16 unless the loss is scaled up (Micikevicius et al. 2018).
         self._scales_loss = settings.precision == "mixed_float16"

@@ -42,7 +42,7 @@ class Shortlist(keras.Layer):
         self.entries = np.unique(np.concatenate([self.entries, entries], dtype=np.int32), axis=0)
 
     def pieces(self, source: Tensor) -> tuple[np.ndarray, Tensor]:
-        """The ids that every source may write, ascending; and each one's others, then padding."""
+        """The ids that every source may write, ascending; and each one's others, among padding."""
         sources, targets = self.entries[self.entries[:, 2] <= self.level, :2].T
         common = np.union1d(
             np.arange(reserved.COUNT, dtype=np.int32), targets[sources == reserved.END]
@@ -92,7 +92,9 @@ class Shortlist(keras.Layer):
 
         # With `transpose_b`, each step's product would be two to five times slower.
         own_matrices = tf.transpose(tf.gather(table, own), [0, 2, 1])
-        places = _places(source, common, own) if model.copy else ()
+        places = ()
+        if model.copy:  # where each source token stands among its sentence's pieces
+            places = tf.argmax(tf.equal(pieces[:, None], source[..., None]), -1, tf.int32)
         context = (problem.context, pieces, own_matrices, biases[:, None], places)
         return problem._replace(context=context, step=step, vocab_size=tf.shape(pieces)[1]), pieces
 
@@ -104,14 +106,3 @@ class Shortlist(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "vocab_size": self.vocab_size, "level": self.level}
-
-
-def _places(ids: Tensor, common: np.ndarray, own: Tensor) -> Tensor:
-    """Where each of `ids` stands among the common pieces, followed by its sentence's own."""
-    among_common = tf.minimum(
-        tf.searchsorted(common[None], tf.reshape(ids, [1, -1])), len(common) - 1
-    )
-    among_common = tf.reshape(among_common, tf.shape(ids))
-    among_own = tf.searchsorted(tf.where(tf.equal(own, reserved.PADDING), tf.int32.max, own), ids)
-    is_common = tf.equal(tf.gather(common, among_common), ids)
-    return tf.where(is_common, among_common, len(common) + among_own)

@@ -164,7 +164,8 @@ class Relative(LocalP):
 
     Args:
         radius, units, renormalize, guided: As for `LocalP`.
-        forward_only: If false, the softplus is left out, so the centre can move back.
+        forward_only: If false, the softplus is left out, so the centre can move back. It
+            is reflected at 0.
         correct_drift: If false, `d` is 0, and a move depends on `h_t` alone.
     """
 
@@ -188,7 +189,9 @@ class Relative(LocalP):
         self, query: Tensor, steps: Tensor, lengths: Tensor, state: Tensor
     ) -> Tensor:
         move = ops.squeeze(self.centre_dense(self.hidden_dense(query)), -1) + state[..., 1]
-        return state[..., 0] + (ops.softplus(move) if self.forward_only else move)
+        if self.forward_only:
+            return state[..., 0] + ops.softplus(move)
+        return ops.abs(state[..., 0] + move)  # cut off at 0, it would have no gradient to leave by
 
     def next_state(self, state: Tensor, weights: Tensor, view: View) -> Tensor:
         gaps = ops.cast(view.positions, "float32") - view.centre

@@ -38,7 +38,7 @@ def test_text_to_text(run_example, colours):
 
 
 def test_two_memories(run_example, colours):
-    output = run_example("two_memories.py", colours, colours / "out", "--epochs", 8, "--units", 32)
+    output = run_example("two_memories.py", colours, colours / "out", "--epochs", 4, "--units", 32)
     assert last_figure(output) == 100
     ids = np.array([[260, 261, 3]], "int32")
     (reply,) = run_native([(colours / "out/1", {"english": ids, "french": ids}, "serving_default")])

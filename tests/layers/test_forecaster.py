@@ -200,3 +200,9 @@ def test_a_model_with_scheduled_sampling_reloads_and_learns(tmp_path):
     model.compile(keras.optimizers.Adam(0.05), "mse")
     losses = model.fit([normal(6, 4, 2), normal(6, 5, 4)], np.ones((6, 4, 2)), epochs=20, verbose=0)
     assert losses.history["loss"][-1] < losses.history["loss"][0] / 4
+
+
+def test_whole_numbers_as_the_series_do_not_round_the_covariates():
+    layer, counts = with_covariates(), np.arange(12, dtype="int32").reshape(6, 2)
+    given = {"horizon": 4, "memory_mask": MEMORY_MASK, "covariates": KNOWN}
+    assert_close(layer(counts, MEMORY, **given), layer(counts.astype("float32"), MEMORY, **given))

@@ -161,6 +161,17 @@ def test_pooling_reads_a_grid():
     assert_close(pool(grid, MEMORY_MASK.reshape(6, 2, 3), **WEIGHTS), expected)
 
 
+def test_a_grid_may_come_from_convolutions_and_finds_a_mask_that_was_dropped():
+    image, ids = keras.Input((8, 6, 1)), keras.Input((None, None), dtype="int32")
+    embedded = keras.layers.Embedding(9, 4, mask_zero=True)(ids)
+    grids = [keras.layers.Conv2D(4, 2, 2)(image), ops.tanh(embedded)]
+    model = keras.Model([image, ids], [layers.AttentionPooling()(x, **WEIGHTS)[1] for x in grids])
+    words = np.array([[[4, 5, 0], [6, 0, 0]]])
+    on_image, on_words = to_numpy(randomise(model)([normal(1, 8, 6, 1), words]))
+    assert on_image.shape == (1, 4, 3) and on_image.all()
+    assert np.array_equal(on_words > 0, words > 0)
+
+
 @pytest.fixture(scope="module")
 def model_and_inputs():
     ids, image = (

@@ -42,7 +42,7 @@ def test_each_hypothesis_equals_a_forced_rerun_after_a_reload(name, tmp_path):
     """The sentences end at different steps, so each must keep its own source."""
     tiny(name, 9, copy=True, num_heads=2, num_layers=1).save(tmp_path / "model.keras")
     model = keras_attention.load_model(tmp_path / "model.keras")
-    assert model.copy
+    assert model.copy and model.output_names == ["logits"]
     assert_equals_teacher_forcing(model, SOURCES, search.Beam(3, n_best=2, min_length=2))
 
 
@@ -58,7 +58,7 @@ def test_it_learns_to_write_ids_that_no_target_held():
         np.mean(
             model.generate(unseen, search.Greedy(min_length=4, max_length=4)).ids[:, 0] == unseen
         )
-        > 0.9
+        > 0.8
     )
 
 

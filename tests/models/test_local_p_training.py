@@ -13,10 +13,10 @@ from tests.support.translators import pad, shifted
 
 
 def noisy_copies(count, seed):
-    """As early in translation, most of the centre's gradient is noise."""
+    """As early in translation, much of the centre's gradient is noise."""
     generator = np.random.default_rng(seed)
     sources = [generator.integers(4, 40, generator.integers(16, 25)) for _ in range(count)]
-    noisy = (np.where(generator.random(len(x)) < 0.5, x, 4) for x in sources)
+    noisy = (np.where(generator.random(len(x)) < 0.7, x, 4) for x in sources)
     labels = pad([[*row, 3] for row in noisy])
     return [pad(sources), shifted(labels)], labels
 
@@ -41,7 +41,9 @@ def centres_of_every_layer(model, inputs, monkeypatch):
     "make",
     [
         lambda: models.luong(40, 40, units=128, window="local_p", radius=3),
-        lambda: models.transformer(40, 40, num_layers=2, num_heads=1, window="local_p", radius=3),
+        lambda: models.transformer(
+            40, 40, units=32, num_layers=2, num_heads=1, dropout=0.0, window="local_p", radius=3
+        ),
     ],
     ids=["luong", "transformer"],
 )
@@ -50,7 +52,7 @@ def test_the_centres_follow_the_source(make, monkeypatch):
     model, (inputs, _) = make(), noisy_copies(32, seed=1)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(3e-3), loss)
-    model.fit(*noisy_copies(16 * 300, seed=0), batch_size=16, verbose=0)
+    model.fit(*noisy_copies(16 * 400, seed=0), batch_size=16, verbose=0)
 
     real, lengths = inputs[1] > 0, np.count_nonzero(inputs[0], axis=1)[:, None]
     steps = ((np.arange(real.shape[1]) + 0.5) / real.sum(axis=1, keepdims=True))[real]

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import keras_attention
-from keras_attention import windows
+from keras_attention import layers, models, windows
 from keras_attention.errors import InputError
 from keras_attention.models._sampled_targets import sampled_target
 from tests.support.equations import softmax
-from tests.support.tensors import assert_close, to_numpy
+from tests.support.tensors import assert_close, randomise, to_numpy
 from tests.support.translators import END, PADDING, SOURCES, START, tiny
 
 TARGETS = np.array([[START, 4, 5, 6], [0, START, 0, 4], [START, 6, END, 0]], "int32")
@@ -63,6 +63,25 @@ def test_a_schedule_counts_the_batches_of_fit_and_goes_on_after_a_reload(tmp_pat
     model = keras_attention.load_model(tmp_path / "model.keras")
     assert_close(model.fit(*batch, verbose=0).history["loss"], [sampled], 1e-4)
     assert_close(model.evaluate(*batch, verbose=0), forced, 1e-4)
+
+
+def test_the_pass_that_learns_is_still_training_and_counts_each_loss_once():
+    encoder = keras.layers.Dense(4, activity_regularizer="l2")
+    embeddings = (keras.layers.Embedding(9, 4) for _ in range(2))
+    decoder = layers.Decoder(layers.LuongCell(4, dropout=0.5))
+    model = randomise(models.Seq2Seq(encoder, decoder, *embeddings, scheduled_sampling=1e-9))
+    plain, losses = to_numpy(model([SOURCES, TARGETS])), to_numpy(model.losses)
+    assert np.abs(to_numpy(model([SOURCES, TARGETS], training=True)) - plain).max() > 0.01
+    assert_close(model.losses, losses)
+    assert len(losses) == 1
+
+
+def test_weights_that_were_trained_without_it_load(tmp_path):
+    plain, schedule = tiny(seed=1), keras.optimizers.schedules.PolynomialDecay(0.0, 9, 0.5)
+    plain.save_weights(tmp_path / "plain.weights.h5")
+    model = tiny(scheduled_sampling=schedule)
+    model.load_weights(tmp_path / "plain.weights.h5")
+    assert_close(model([SOURCES, TARGETS]), plain([SOURCES, TARGETS]))
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,9 @@ from tests.support.tensors import normal, randomise
 from tests.support.translators import SOURCES
 
 NUMBERS = ["zero", "one", "two", "three", "four", "five"]
-FLAGS = "--units 24 --batch-tokens 128 --learning-rate 0.02 --dropout 0 --epochs 8"
+FLAGS = (
+    "--vocab-size 8000 --units 24 --batch-tokens 128 --learning-rate 0.02 --dropout 0 --epochs 8"
+)
 
 
 def every_layer():

@@ -106,7 +106,7 @@ class Attending:
                 if isinstance(window, windows.Relative):
                     x += self.last @ (s - self.centre) if window.correct_drift else 0
                     self.centre += np.log(1 + np.exp(x)) if window.forward_only else x
-                    p = self.centre
+                    p = self.centre = abs(self.centre)
                 weights = softmax(e, abs(s - min(np.floor(p), size - 1)) <= window.radius)
                 weights = weights * np.exp(-((s - p) ** 2) / (2 * (window.radius / 2) ** 2))
                 return weights / (weights.sum() or 1) if window.renormalize else weights

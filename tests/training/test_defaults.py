@@ -28,6 +28,7 @@ def numbered(pairs):
     ("pairs", "expected"),
     [
         (SPELLED, True),
+        (sorted(SPELLED * 200), True),
         ([(word, word[::-1]) for word in WORDS], False),
         (list(zip(WORDS, reversed(WORDS), strict=True)), False),
         (
@@ -37,7 +38,7 @@ def numbered(pairs):
         ([(f"{word} {word}", word) for word in WORDS], False),
         (date_pairs(300, 0), False),
     ],
-    ids=["spelled", "reversed", "unrelated", "numeric_dates", "sentences", "dates"],
+    ids=["spelled", "sorted", "reversed", "unrelated", "numeric_dates", "sentences", "dates"],
 )
 def test_only_words_whose_targets_keep_their_order_count_as_letter_by_letter(pairs, expected):
     assert is_letter_by_letter(numbered(pairs)) == expected

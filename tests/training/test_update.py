@@ -61,7 +61,10 @@ def test_the_loss_of_a_copying_model_is_that_of_its_own_output(options):
 
 
 def test_the_loss_follows_a_models_scheduled_sampling():
-    model, batches = tiny.model(scheduled_sampling=1.0), [(SOURCES, LABELS)]
+    model, batches = (
+        tiny.model(scheduled_sampling=1.0),
+        [(tf.constant(SOURCES), tf.constant(LABELS))],
+    )
     model.projection.bias.assign(30 * np.eye(tiny.VOCABULARY)[7])
     logs = tf.nn.log_softmax(model([SOURCES, np.where(PREVIOUS > 3, 7, PREVIOUS)])).numpy()
     expected = -np.take_along_axis(logs, LABELS[..., None], -1)[LABELS > 0].sum()

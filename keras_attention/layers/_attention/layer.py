@@ -374,11 +374,13 @@ class Attention(SequenceLayer, DropoutLayer):
         )
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
-        given = arguments_of(self, args, kwargs)
+        given = arguments_of(self, args, kwargs)  # a subclass may take fewer
         query, memory = given["query"], given["memory"]
         self._check_sequences(query, memory, given["query_mask"], given["memory_mask"])
-        _check_key(given["key"], given["key_mask"], memory)
-        check_restrictions(query, memory, given["attention_mask"], given["use_causal_mask"])
+        _check_key(given.get("key"), given.get("key_mask"), memory)
+        check_restrictions(
+            query, memory, given.get("attention_mask"), given.get("use_causal_mask", False)
+        )
         report = Report([self], given["return_attention_scores"], given["return_attention_details"])
         shape = self.compute_output_shape(query.shape, memory.shape)
         return report.specs(shape, self.compute_dtype, memory)

@@ -81,7 +81,7 @@ class TransformerDecoder(BaseDecoder, Transformer):
             )
         self.attention: Attention = check_attention(self, attention)
 
-    def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
+    def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:  # type: ignore[override]
         width = checks.width_of("inputs", inputs_shape, "batch, target, width")
         checks.width_of("memory", memory_shape, "batch, source, width")
         with weight_options(self):
