@@ -49,9 +49,9 @@ def read_recordings(path):
     return {split: list(speakers.values()) for split, speakers in recordings.items()}
 
 
-def varied(frames, generator):
+def varied(frames, speed, generator):
     """Faster or slower, with noise, and with a few bands hidden."""
-    frames = frames[np.arange(0, len(frames), generator.uniform(0.75, 1.5)).astype(int)]
+    frames = frames[np.arange(0, len(frames), speed * generator.uniform(0.9, 1.1)).astype(int)]
     lowest = generator.integers(BANDS)
     frames[:, lowest : lowest + generator.integers(5)] = 0.01
     return frames + generator.normal(scale=0.15, size=frames.shape)
@@ -63,13 +63,16 @@ def joined(speakers, digits, generator, training=False):
     As a text closes with the end id, the frames close with a mark.
     """
 
+    # At one speed for all, five digits are too few to tell a window that merely keeps the pace.
+    speed = generator.uniform(0.7, 1.8) if training else 1
+
     def pause():
-        return np.full((generator.integers(5, 16), BANDS), SILENCE)
+        return np.full((int(generator.integers(5, 16) / speed), BANDS), SILENCE)
 
     own, parts, ids = speakers[generator.integers(len(speakers))], [pause()], []
     for at in generator.integers(len(own), size=digits):
         frames, digit = own[at]
-        parts += [varied(frames, generator) if training else frames, pause()]
+        parts += [varied(frames, speed, generator) if training else frames, pause()]
         ids.append(_fitting.FIRST_SYMBOL + digit)
     return np.concatenate([*parts, END_MARK], dtype="float32"), ids
 

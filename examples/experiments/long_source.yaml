@@ -2,7 +2,7 @@ settings:
   units: 48
   dropout: 0.1
   rate: 0.005
-  minutes: 6
+  minutes: 4
   seed: 1
   stages:
     - {length: 20, batch_size: 32, check_every: 100}

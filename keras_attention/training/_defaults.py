@@ -55,9 +55,8 @@ def is_letter_by_letter(pairs: Iterable[Pair]) -> bool:
     lottery = random.Random(0)  # a dictionary's first words all begin alike
     drawn = heapq.nsmallest(_INSPECTED_PAIRS, pairs, key=lambda _: lottery.random())
     sample = [[unicodedata.normalize("NFD", text.strip()) for text in pair[:2]] for pair in drawn]
-    if sum(length_in_words(source) == 1 for source, _ in sample) < _LEAST_SINGLE_WORDS * len(
-        sample
-    ):
+    single = sum(length_in_words(source) == 1 for source, _ in sample)
+    if single < _LEAST_SINGLE_WORDS * len(sample):
         return False
 
     def foretold(at: int) -> float:

@@ -92,7 +92,9 @@ class Monotonic(Window):
         a_s = p_s Σ_{k ≤ s} previous a_k Π_{k ≤ l < s} (1 - p_l)
 
     Otherwise all weight goes to the first position, at or after the last one chosen, that has
-    `p_s ≥ 0.5`. If there is none, that step has no weight. Weights are `(batch, target, source)`.
+    `p_s ≥ 0.5`. If there is none, that step has no weight, and the next one scans again from the
+    last stop, whereas the expected alignment gives that scan up. Weights are
+    `(batch, target, source)`.
 
     Args:
         noise: Standard deviation of the noise, which pushes the probabilities towards 0 and 1.

@@ -2,6 +2,7 @@
 
 import gzip
 import importlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -87,3 +88,25 @@ def test_every_column_of_links_has_english_first_and_the_reading_step_is_the_nex
     for method in ("`align`", "heaviest weight"):
         assert [set(links) for (links,) in found[method]] == alignment.read_links([written] * 3)
         assert [set(found[f"{method}, reading step"][0][0])] == alignment.read_links([read])
+
+
+def test_the_stretched_task_writes_even_symbols_twice_and_odd_ones_three_times(script):
+    (source,), (target,) = script("longer_inputs").pairs("stretch", [30], np.random.default_rng(0))
+    assert source[-1] == 3
+    assert list(target) == [x for x in source[:-1] for _ in range(3 if x % 2 else 2)]
+
+
+def test_outputs_are_scored_by_their_edits_without_the_end_id(script):
+    ids, lengths = np.array([[[4, 5, 3]], [[6, 3, 0]]]), np.array([[3], [2]])
+    found = SimpleNamespace(ids=ids, lengths=lengths, alignments=np.zeros((2, 1, 3, 1)))
+    model = SimpleNamespace(generate=lambda *_: found)
+    figures, _ = script("_fitting").decode(model, None, [[4, 5], [7, 6, 8]])
+    assert figures == {"exact": 1 / 2, "error": 2 / 5}
+
+
+def test_a_string_of_digits_has_its_recordings_in_the_order_of_its_ids(script):
+    digits = script("digit_strings")
+    speaker = [(np.full((3, digits.BANDS), 10.0 + digit), digit) for digit in range(10)]
+    frames, ids = digits.joined([speaker], 50, np.random.default_rng(0))
+    assert list(frames[frames[:, 0] >= 10, 0][::3] - 10) == [x - 4 for x in ids] and len(ids) == 50
+    assert [digits.split_of(take) for take in (4, 5, 8)] == ["test", "valid", "train"]
