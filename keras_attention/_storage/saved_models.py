@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,7 +66,9 @@ def _write_version(
         )
     with files.scratch_beside(base / "version") as draft:
         try:
-            archive.write_out(str(draft), verbose=False)
+            with warnings.catch_warnings():  # saving also traces each layer alone, which never runs
+                warnings.filterwarnings("ignore", ".*does not support masking")
+                archive.write_out(str(draft), verbose=False)
             _write_warm_up(draft / formats.EXPORT_WARM_UP, signatures)
         except tf.errors.OpError as error:
             raise OSError(errno.EIO, error.message.splitlines()[0], str(base)) from None
