@@ -56,6 +56,7 @@ def test_a_text_past_the_location_scores_reach_is_truncated(run):
 
 
 @pytest.mark.parametrize(("seed", "different"), [(None, 3), (5, 1)])
+@pytest.mark.slow
 def test_an_exported_sample_differs_at_each_call_unless_it_has_a_seed(
     run, tmp_path, seed, different
 ):

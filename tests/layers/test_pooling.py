@@ -107,7 +107,10 @@ def test_the_masks_of_time_distributed_fit():
         (lambda: layers.AttentionPooling(units=0), "`units` must be"),
         (lambda: layers.AttentionPooling("cosine"), "`score` must be one of"),
         (lambda: layers.AttentionPooling()(keras.Input((4,))), "return_sequences=True"),
-        (lambda: layers.AttentionPooling()(keras.Input((2, 3, 4))), r"Received: \(None, 2, 3, 4\)"),
+        (
+            lambda: layers.AttentionPooling()(keras.Input((1, 2, 3, 4))),
+            r"Received: \(None, 1, 2, 3",
+        ),
         (lambda: layers.AttentionPooling("dot", units=3)(keras.Input((2, 4))), "equal width"),
         (lambda: layers.AttentionPooling()(normal(2, 3, 4), mask=MEMORY_MASK), "`mask` must have"),
         (lambda: layers.AttentionPooling()(normal(2, 6, 4), mask=MEMORY_MASK[0]), "same batch"),

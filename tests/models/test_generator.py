@@ -110,6 +110,7 @@ def test_mistakes_are_named(make, cause):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_a_search_and_a_text_model_export_and_answer_a_client(tmp_path):
     from keras_attention import translation
     from keras_attention.serving import Client
