@@ -12,8 +12,9 @@ from keras_attention._core.graphs import Call
 from keras_attention._core.tensors import Tensor, at_least, gather_steps
 
 RECURRENT = (keras.layers.RNN, keras.layers.Bidirectional)
-_TRIAL_LENGTH = 2**6 * 3**2 * 5 * 7  # which every usual stride divides
-_LONGEST_STRIDE = 64
+_TRIALS = ((2**4 * 3 * 5, 16), (2**6 * 3**2 * 5 * 7, 64))
+"""Lengths that the usual strides divide, each with the longest stride that it can tell. The short
+one comes first, because PyTorch finds the shape of a user's layer by running it."""
 
 
 class Resizing(NamedTuple):
@@ -75,17 +76,22 @@ def resizing_of(call: Call, sequence: Tensor) -> Resizing | None:
             return None
         return tree.flatten(specs)[call.position].shape[1]
 
-    short, long = length_for(_TRIAL_LENGTH), length_for(2 * _TRIAL_LENGTH)
     flipped = _flips(call, sequence)
+    for length, longest_stride in _TRIALS:
+        short, long = length_for(length), length_for(2 * length)
+        if short is None or long is None:
+            continue
+        up, down = fractions.Fraction(long - short, length).as_integer_ratio()
+        if up <= 0:
+            return None
+        if down <= longest_stride:
+            # Each length bounds the offset from below. A refused one counts as padded to the next.
+            others = range(length - down + 1, length)
+            lengths = {length: short} | {n: length_for(n) or short for n in others}
+            return Resizing(up, down, max(m * down - n * up for n, m in lengths.items()), flipped)
     if short is None or long is None:
         return _from_known_lengths(sequence.shape[1], output.shape[1], flipped)
-    up, down = fractions.Fraction(long - short, _TRIAL_LENGTH).as_integer_ratio()
-    if up <= 0 or down > _LONGEST_STRIDE:
-        return None
-    # Each length bounds the offset from below. One that is refused counts as padded to the next.
-    others = range(_TRIAL_LENGTH - down + 1, _TRIAL_LENGTH)
-    lengths = {_TRIAL_LENGTH: short} | {n: length_for(n) or short for n in others}
-    return Resizing(up, down, max(m * down - n * up for n, m in lengths.items()), flipped)
+    return None
 
 
 def _from_known_lengths(before: int | None, after: int | None, flipped: bool) -> Resizing | None:

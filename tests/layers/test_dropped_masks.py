@@ -11,6 +11,7 @@ from keras import ops
 import keras_attention
 from keras_attention import layers
 from keras_attention._core.graphs import origin
+from keras_attention._core.resizing import resizing_of
 from keras_attention.errors import PaddingWarning
 from tests.support.tensors import assert_close, normal, randomise, to_numpy
 
@@ -240,3 +241,13 @@ def test_a_subclassed_model_is_warned_until_it_passes_the_mask():
         Classifier(passes_mask=False).predict(BEHIND, verbose=0)
     with warnings.catch_warnings(action="error", category=PaddingWarning):
         assert np.isfinite(to_numpy(Classifier(passes_mask=True)(BEHIND))).all()
+
+
+@pytest.mark.parametrize("padding", ["same", "valid"])
+def test_every_stride_is_told_from_the_lengths_that_it_gives(padding):
+    inputs = keras.Input((None, 2))
+    for stride in (*range(1, 11), 16, 32, 64):
+        outputs = keras.layers.MaxPooling1D(stride, padding=padding)(inputs)
+        resizing = resizing_of(origin(outputs)[0], inputs)
+        rounded = np.ceil if padding == "same" else np.floor
+        assert [resizing.length(n) for n in range(200)] == list(rounded(np.arange(200) / stride))
