@@ -49,11 +49,11 @@ def test_each_hypothesis_equals_a_forced_rerun_after_a_reload(name, tmp_path):
 def test_it_learns_to_write_ids_that_no_target_held():
     keras.utils.set_random_seed(0)
     generator = np.random.default_rng(0)
-    model = models.luong(60, 60, units=16, window="local_m", radius=1, dropout=0.0, copy=True)
+    model = models.luong(999, 999, units=16, window="local_m", radius=1, dropout=0.0, copy=True)
     model.compile(keras.optimizers.Adam(0.03), keras.losses.SparseCategoricalCrossentropy(True))
-    ids = np.pad(generator.integers(4, 50, (3200, 3)), [(0, 0), (0, 1)], constant_values=END)
+    ids = np.pad(generator.integers(4, 900, (3200, 3)), [(0, 0), (0, 1)], constant_values=END)
     model.fit([ids, shifted(ids)], ids, verbose=0)
-    unseen = np.pad(generator.integers(50, 60, (20, 3)), [(0, 0), (0, 1)], constant_values=END)
+    unseen = np.pad(generator.integers(900, 999, (20, 3)), [(0, 0), (0, 1)], constant_values=END)
     assert (
         np.mean(
             model.generate(unseen, search.Greedy(min_length=4, max_length=4)).ids[:, 0] == unseen

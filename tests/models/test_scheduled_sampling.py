@@ -50,7 +50,7 @@ def test_a_schedule_counts_the_batches_of_fit_and_goes_on_after_a_reload(tmp_pat
         each.projection.bias.assign(20 * np.eye(7)[1])
         each.compile(keras.optimizers.SGD(0.0), keras.losses.SparseCategoricalCrossentropy(True))
     for weight, value in zip(plain.trainable_weights, model.trainable_weights, strict=True):
-        weight.assign(value)
+        weight.assign(to_numpy(value))
     model.sampler.batches.assign(0)
     batch, always_1 = ([SOURCES, TARGETS], LABELS), np.where(TARGETS > END, 1, TARGETS)
     forced, sampled = (

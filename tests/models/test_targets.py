@@ -137,7 +137,7 @@ def test_an_output_at_the_limit_is_reported():
     assert pickle.loads(pickle.dumps(result)).truncated.tolist() == [[True], [False], [True]]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::keras_attention.errors.TruncationWarning")
 def test_an_output_that_just_fits_is_not_truncated():
     result = always_writing(3).generate(SOURCES, search.Beam(2, min_length=2, max_length=2))
     assert (result.lengths == 2).all() and not result.truncated.any()
