@@ -106,6 +106,7 @@ def _flips(call: Call, sequence: Tensor) -> bool:
     operation = call.operation
     if isinstance(operation, keras.Layer) and not isinstance(operation, keras.layers.Lambda):
         return False
+    call = call._replace(kwargs={name: x for name, x in call.kwargs.items() if name != "mask"})
     if len(call.tensors) > 1 or type(operation).__name__ not in ("Lambda", "Flip"):
         return False
     shape = [2, *(size or 16 for size in sequence.shape[1:])]

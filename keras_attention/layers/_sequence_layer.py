@@ -83,7 +83,9 @@ class SequenceLayer(BaseLayer):
 
     def _recover_mask(self, sequence: Tensor) -> Tensor | None:
         trail = find_trail(sequence)
-        if trail is None or (trail.mask is not None and trail.mask is origin(sequence)[1]):
+        is_attached = trail and trail.mask is not None and trail.mask is origin(sequence)[1]
+        # After steps, it may be the very mask that a backward RNN passed on without reversing it.
+        if trail is None or (is_attached and not trail.steps):
             return None
         if self._format_version == 1:
             if trail.mask is not None:

@@ -153,6 +153,7 @@ def test_the_mask_follows_the_steps(name, tmp_path):
 def test_a_lambda_that_reverses_the_steps():
     reverse = builtin.Lambda(lambda x: ops.flip(x, axis=1), output_shape=lambda shape: shape)
     assert_ignores_padding(build(behind(lstm, lambda: reverse)))
+    assert_ignores_padding(build(behind(lambda: reverse)))
 
 
 def test_a_fixed_length():
