@@ -8,6 +8,7 @@ from keras import ops
 from keras_attention._core import reserved
 from keras_attention._core.sublayers import dense, serializable
 from keras_attention._core.tensors import Packing, Shape, Tensor, gather_last
+from keras_attention.layers._base_decoder import BaseDecoder
 
 
 @serializable
@@ -66,6 +67,10 @@ class Reinforce(keras.Layer):
             "entropy_weight": self.entropy_weight,
             "end_id": self.end_id,
         }
+
+
+def needs_reward(decoder: BaseDecoder) -> bool:
+    return any(attention.window.needs_reward for attention in decoder.attentions)
 
 
 def _next_real(ids: Tensor, end_id: int) -> Tensor:

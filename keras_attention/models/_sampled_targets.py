@@ -19,7 +19,9 @@ def sampled_target(model: keras.Model, source: Nest, target: Tensor) -> Tensor:
     packing = Packing(ops.not_equal(target, reserved.PADDING))
     true = packing.pack(ops.cast(target, "int32"))
     batch, steps = ops.shape(true)
-    is_token = ops.logical_and(ops.not_equal(true, 0), ops.not_equal(true, model.end_id))
+    is_token = ops.logical_and(
+        ops.not_equal(true, reserved.PADDING), ops.not_equal(true, model.end_id)
+    )
     own = ops.logical_and(model.sampler.toss(batch, steps), is_token)
     luck = model.sampler.uniform(batch, steps)
     # The scope keeps the losses that the layers add from counting twice.

@@ -22,7 +22,7 @@ from keras_attention.layers._base_decoder import BaseDecoder, check_decoder
 from keras_attention.models import _decoding, _encoding, _generation, _training_data
 from keras_attention.models._copying import Copy, check_copying
 from keras_attention.models._projection import EveryId, VocabularyProjection
-from keras_attention.models._reinforce import Reinforce
+from keras_attention.models._reinforce import Reinforce, needs_reward
 from keras_attention.models._sampled_targets import sampled_target
 from keras_attention.models._source_reader import describe_sources, read_source
 from keras_attention.models._targets import Markers
@@ -123,7 +123,7 @@ class Seq2Seq(keras.Model):
         source_padding_id = checks.whole_number("source_padding_id", source_padding_id, 0)
         check_decoder(decoder)
         share = checked_share(scheduled_sampling)
-        if share and _needs_reward(decoder):
+        if share and needs_reward(decoder):
             raise InputError(
                 "`scheduled_sampling` changes the target, from which a window that learns by "
                 'REINFORCE gets its reward. Use estimator="straight_through".'
@@ -286,10 +286,6 @@ def _projection(
     )
 
 
-def _needs_reward(decoder: BaseDecoder) -> bool:
-    return any(attention.window.needs_reward for attention in decoder.attentions)
-
-
 def _logits(
     decoder: BaseDecoder,
     projection: VocabularyProjection,
@@ -306,7 +302,7 @@ def _logits(
         table = projection.embedding(EveryId(projection.vocab_size, name="every_id")(target))
     wanted = {
         "return_attention_scores": copier is not None,
-        "return_attention_details": _needs_reward(decoder),
+        "return_attention_details": needs_reward(decoder),
     }
     returns = {name: True for name in wanted if wanted[name]}
     real = ops.not_equal(target, reserved.PADDING)
@@ -315,7 +311,7 @@ def _logits(
     logits = projection(outputs, table, mask=predicts)
     if copier is not None:
         logits = copier(logits, outputs, tree.flatten(extras[0])[0], source, mask=predicts)
-    if not _needs_reward(decoder):
+    if not needs_reward(decoder):
         return logits
     details = extras[-1]
     each = zip(decoder.attentions, details if isinstance(details, list) else [details], strict=True)

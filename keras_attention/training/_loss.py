@@ -11,6 +11,7 @@ from keras_attention._core.tensors import Tensor
 from keras_attention.models import Seq2Seq
 from keras_attention.models._copying import LEAST_PROBABILITY, mean_of_heads
 from keras_attention.models._decoding import teacher_force
+from keras_attention.models._reinforce import needs_reward
 from keras_attention.translation._tokens import previous_ids
 
 _SMALLEST_PROBABILITY = 1e-37
@@ -86,7 +87,7 @@ def batch_loss(
 
 def _needs_own_logits(model: Seq2Seq) -> bool:
     """Whether training must run the model's own `call`, for its reward or its samples."""
-    return model.sampler is not None or any(x.window.needs_reward for x in model.decoder.attentions)
+    return model.sampler is not None or needs_reward(model.decoder)
 
 
 def _with_ones(states: Tensor) -> Tensor:
