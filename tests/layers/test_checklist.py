@@ -21,14 +21,7 @@ def decoder(name, cell, options=WEIGHTS, **settings):
     return Case(name, lambda: layers.Decoder(cell()), arguments, options, **settings)
 
 
-def shares_code_with_others(score, window):
-    """The full table would take a quarter of an hour more. `test_equations` has all of it."""
-    if score == "location_aware":
-        return window not in ("global", "local_p", "relative")
-    return window in ("relative", "sparse") and score not in ("general", "additive")
-
-
-# Each check runs by default on a fifth of these.
+# A Latin square: each check meets every score and every window. `test_equations` has every pair.
 PAIRS = [
     attention(
         f"{score}-{window}",
@@ -36,10 +29,10 @@ PAIRS = [
         width=4 if "dot" in score else 3,
         exact_gradients=window != "hard",
         turn=row + column,
+        pairwise=True,
     )
     for row, score in enumerate(mechanisms.SCORES)
     for column, window in enumerate(mechanisms.WINDOWS)
-    if not shares_code_with_others(score, window)
 ]
 
 TestLayers = checklist(

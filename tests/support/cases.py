@@ -33,8 +33,9 @@ class Case:
         options: Its other arguments, such as `return_attention_scores`.
         exact_gradients: False where a gradient is an estimate, as with straight-through.
         zero_at_padding: Whether outputs are exactly 0 at masked steps.
-        turn: If given, one check in five runs by default and the rest are slow. Cases with the
-            turns 0 to 4 share all the checks out among them.
+        turn: If given, one check in seven runs by default and the rest are slow. Cases with the
+            turns 0 to 6 share all the checks out among them.
+        pairwise: Whether the rest are left to other cases, which share this one's parts.
         always_float32: Whether the first output is float32 under mixed precision too.
     """
 
@@ -45,6 +46,7 @@ class Case:
     exact_gradients: bool = True
     zero_at_padding: bool = True
     turn: int | None = None
+    pairwise: bool = False
     always_float32: bool = False
 
     @property

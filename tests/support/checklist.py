@@ -28,7 +28,7 @@ from tests.support.tensors import assert_close, dtype_policy, to_numpy
 
 __all__ = ["Argument", "Case", "checklist"]
 
-_TURNS = 5
+_TURNS = 7
 _LONG = 3000
 _EXAMPLES = 2 if keras.config.backend() == "jax" else 6  # JAX compiles for each new shape
 
@@ -332,6 +332,7 @@ def _each_case(check, number, cases):
     rows = [
         pytest.param(case, id=case.name, marks=() if _is_quick(case, number) else pytest.mark.slow)
         for case in cases
+        if _is_quick(case, number) or not case.pairwise
     ]
 
     @pytest.mark.parametrize("case", rows)
@@ -345,7 +346,7 @@ def _each_case(check, number, cases):
 
 def _in_two_groups(cases, number):
     quick = [case for case in cases if _is_quick(case, number)]
-    rest = [case for case in cases if not _is_quick(case, number)]
+    rest = [case for case in cases if not _is_quick(case, number) and not case.pairwise]
     groups = [
         pytest.param(quick, id="quick"),
         pytest.param(rest, id="rest", marks=pytest.mark.slow),
@@ -374,7 +375,7 @@ def checklist(*cases, modules=()):
         @pytest.mark.tensorflow
         @pytest.mark.parametrize("backend", ["jax", "torch"])
         def test_reloads_on_another_backend(self, backend, tmp_path):
-            _reload([case for case in cases if _is_quick(case, 0)], tmp_path, backend, modules)
+            _reload([x for x in cases if _is_quick(x, 0) or not x.pairwise], tmp_path, backend, modules)
 
     for number, check in enumerate(_CHECKS):
         setattr(Checklist, f"test_{check.__name__}", _each_case(check, number, cases))
