@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import re
 from collections.abc import Collection, Sequence
 
@@ -20,6 +21,7 @@ _TOKENIZERS = ("13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab")
 _LEAST_KANA = 0.1  # Japanese is about half kana; Chinese only quotes it
 _SPACED_WORD = re.compile(rf"[^\W\d{_scripts.UNSPACED}{_scripts.HANGUL}]+")
 
+_References = Sequence[str | Sequence[str]]
 _Links = Sequence[Collection[tuple[int, int]]]
 
 
@@ -54,35 +56,38 @@ class LinkScores:
 
 
 def score_translations(
-    translations: Sequence[str], references: Sequence[str], *, tokenize: str | None = None
+    translations: Sequence[str], references: _References, *, tokenize: str | None = None
 ) -> Scores:
-    """The `Scores` of detokenized `translations`, with one reference for each.
+    """The `Scores` of detokenized `translations`.
 
     Args:
-        translations, references: Equally many strings.
+        translations: Strings.
+        references: For each translation, a string or a list of several. Exact matches and token
+            error then go by the nearest.
         tokenize: sacreBLEU's tokenizer for BLEU. By default the references' script decides:
             "zh" for Chinese; "char" for Japanese, Korean, Thai, Lao, Khmer, Burmese and Tibetan;
             otherwise "13a".
     """
     _check_lists(translations=translations, references=references)
     bleu, chrf = bleu_metric(tokenize or _tokenizer_for(references)), sacrebleu.CHRF()
-    found, wanted = ([_tokens(text) for text in side] for side in (translations, references))
-    edits = list(map(Levenshtein.distance, found, wanted))
+    lists = _as_lists(references)
+    edits, lengths = zip(*map(_nearest, translations, lists), strict=True)
+    streams = list(itertools.zip_longest(*lists))  # sacreBLEU takes None for a missing one
     return Scores(
-        bleu=bleu.corpus_score(list(translations), [list(references)]).score,
-        chrf=chrf.corpus_score(list(translations), [list(references)]).score,
+        bleu=bleu.corpus_score(list(translations), streams).score,
+        chrf=chrf.corpus_score(list(translations), streams).score,
         bleu_signature=bleu.get_signature().format(),
         chrf_signature=chrf.get_signature().format(),
         sentences=len(references),
         exact_match=100 * edits.count(0) / len(edits),
-        token_error=100 * sum(edits) / max(sum(map(len, wanted)), 1),
+        token_error=100 * sum(edits) / max(sum(lengths), 1),
     )
 
 
 def score_by_length(
     sources: Sequence[str],
     translations: Sequence[str],
-    references: Sequence[str],
+    references: _References,
     *,
     width: int = 10,
     tokenize: str | None = None,
@@ -152,9 +157,22 @@ def _check_lists(**lists: Collection[object]) -> None:
         )
 
 
-def _tokenizer_for(references: Sequence[str]) -> str:
+def _as_lists(references: _References) -> list[list[str]]:
+    lists = [[x] if isinstance(x, str) else list(x) for x in references]
+    if not all(lists):
+        raise InputError(f"Sentence {lists.index([]) + 1} has no reference.")
+    return lists
+
+
+def _nearest(text: str, references: Sequence[str]) -> tuple[int, int]:
+    """The fewest edits that turn `text` into a reference, and that one's length."""
+    found = _tokens(text)
+    return min((Levenshtein.distance(found, x), len(x)) for x in map(_tokens, references))
+
+
+def _tokenizer_for(references: _References) -> str:
     """The choice never depends on what is installed, so scores compare between machines."""
-    text = "\n".join(references)
+    text = "\n".join(each[0] for each in _as_lists(references))
     han, kana = _scripts.count(_scripts.HAN, text), _scripts.count(_scripts.KANA, text)
     others = _scripts.count(_scripts.HANGUL + _scripts.OTHER_UNSPACED, text)
     if han + kana + others <= len(_SPACED_WORD.findall(text)):

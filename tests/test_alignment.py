@@ -109,7 +109,7 @@ def translator(name="luong", **options):
     from tests.support.tensors import randomise
 
     vocabulary = _vocabulary.learn(["a b c d e f g h i"], 100, 0, "word")
-    size = _vocabulary.size_of(vocabulary)
+    size = len(_vocabulary.pieces_of(vocabulary))
     model = randomise(getattr(models, name)(size, size, units=8, **options))
     return Translator(model, Tokenizer(vocabulary), max_length=9)
 

@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +14,7 @@ from keras_attention._core.utf8 import as_bytes
 from keras_attention._storage import files, formats
 from keras_attention.errors import InputError
 from keras_attention.text._batching import TextInputs, replies_in_order
+from keras_attention.text._conventions import SWITCHES
 from keras_attention.text._replies import SIGNATURES, Reply
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from keras_attention.translation import Translator
 
 DEFAULT_BEAM = 5
+_SEARCH = ("beam", "length_penalty", "coverage_penalty", "no_repeat_ngram")
 _SCHEME = "grpc://"
 _SERVER_SECONDS = 600  # a batch of the longest texts is slow on a small machine
 
@@ -26,16 +30,17 @@ Predict = Callable[[str, TextInputs], Mapping[str, Any]]
 
 
 class Overrides(NamedTuple):
-    """The flags that change how a translator works. None keeps its own setting."""
+    """The flags that were given to change how a translator works, by what they change."""
 
-    beam: int | None = None
-    shortlist: bool | None = None
-    max_length: int | None = None
-    max_output_length: int | None = None
+    search: dict[str, Any]
+    attributes: dict[str, Any]
+    treatments: dict[str, Any]
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> "Overrides":
-        return cls(*(getattr(arguments, name, None) for name in cls._fields))
+        given = {name: value for name, value in vars(arguments).items() if value is not None}
+        groups = (_SEARCH, ("max_length", "max_output_length", "shortlist"), SWITCHES)
+        return cls(*({name: given[name] for name in names if name in given} for names in groups))
 
 
 class Model:
@@ -46,7 +51,7 @@ class Model:
 
     def ask(self, signature: str, **inputs: Sequence[str]) -> list[Reply]:
         """One reply for each text, in order, from batches of similar length."""
-        return replies_in_order(functools.partial(self._predict, signature), inputs)
+        return replies_in_order(functools.partial(self._predict, signature), signature, inputs)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +73,26 @@ def add_beam(parser: Any) -> None:
     parser.add_argument("--beam", type=at_least_one, metavar="K", help=text)
 
 
-def add_search_limits(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    """Of the search, but for its beam, and of the treatments."""
+    parser.add_argument(
+        "--length-penalty",
+        type=_not_negative,
+        metavar="X",
+        help="rank by log-probability / length ** X; less favours short translations (default: 1)",
+    )
+    parser.add_argument(
+        "--coverage-penalty",
+        type=_not_negative,
+        metavar="X",
+        help="penalise translations that skip part of the source; try 0.2 (default: 0)",
+    )
+    parser.add_argument(
+        "--no-repeat-ngram",
+        type=at_least_one,
+        metavar="N",
+        help="let no run of this many tokens occur twice in a sentence",
+    )
     parser.add_argument(
         "--max-output-length",
         type=at_least_one,
@@ -82,6 +106,20 @@ def add_search_limits(parser: argparse.ArgumentParser) -> None:
         help="search only the pieces that each source suggests, which is faster (default: yes, if "
         "`train` found that it costs at most 0.1 BLEU)",
     )
+    group = parser.add_argument_group("text", "By default, each is as `train` decided.")
+    for name, text in SWITCHES.items():
+        group.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=text)
+
+
+def _flag(name: str, value: Any = None) -> str:
+    return f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+
+
+def _not_negative(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number of at least 0, not {text!r}")
 
 
 def at_least_one(text: str) -> int:
@@ -90,14 +128,15 @@ def at_least_one(text: str) -> int:
     return int(text)
 
 
-def beam_search(beam: int | None, n_best: int) -> "Beam":
+def beam_search(overrides: Overrides, n_best: int) -> "Beam":
     """Loads TensorFlow. Without a width, the beam is wide enough for `n_best`."""
-    if beam is not None and beam < n_best:
+    settings = dict(overrides.search)
+    if (beam := settings.pop("beam", max(DEFAULT_BEAM, n_best))) < n_best:
         raise InputError(f"--n-best {n_best} needs a --beam of at least {n_best}.")
     load_tensorflow()
     from keras_attention.search import Beam
 
-    return Beam(beam or max(DEFAULT_BEAM, n_best), n_best=n_best)
+    return Beam(beam, n_best=n_best, **settings)
 
 
 @contextlib.contextmanager
@@ -115,18 +154,16 @@ def open_model(name: str, overrides: Overrides, n_best: int = 1) -> Iterator[Mod
     else:
         yield Model(_translator(path, overrides, n_best))
         return
-    if overrides.max_length is not None:
+    if "max_length" in overrides.attributes:
         raise InputError(
             f"--max-length cannot apply to {name}: an export's limit is fixed. Use the run "
             "directory."
         )
-    for key, value in overrides._asdict().items():
-        if value is not None:
-            flag = f"--{'no-' * (value is False)}{key.replace('_', '-')}"
-            raise InputError(
-                f"{flag} cannot apply to {name}: an export's search is fixed. Use the run "
-                f"directory, or export again with {flag}."
-            )
+    if flags := " ".join(_flag(*given) for group in overrides for given in group.items()):
+        raise InputError(
+            f"{flags} cannot apply to {name}: an export's settings are fixed. Use the run "
+            f"directory, or export again with {flags}."
+        )
     with opened as predict:
         yield Model(predict)
 
@@ -144,15 +181,14 @@ def load_translator(path: Path, overrides: Overrides) -> "Translator":
     from keras_attention.translation import Translator
 
     translator = Translator.load(path)
-    translator.max_length = overrides.max_length or translator.max_length
-    translator.max_output_length = overrides.max_output_length or translator.max_output_length
-    if overrides.shortlist is not None:
-        translator.use_shortlist = overrides.shortlist
+    for name, value in overrides.attributes.items():
+        setattr(translator, "use_shortlist" if name == "shortlist" else name, value)
+    translator.treatments = dataclasses.replace(translator.treatments, **overrides.treatments)
     return translator
 
 
 def _translator(path: Path, overrides: Overrides, n_best: int) -> Predict:
-    search = beam_search(overrides.beam, n_best)
+    search = beam_search(overrides, n_best)
     translator = load_translator(path, overrides)
     from keras_attention._backend.loops import Compiled
     from keras_attention.translation._signatures import run_signature

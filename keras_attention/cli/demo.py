@@ -89,6 +89,6 @@ def _run_command(command: ModuleType, words: list[str | Path]) -> None:
 def _draw(url: str, sentence: str, picture: Path) -> None:
     from keras_attention.alignment._alignment import read_alignment
 
-    with _models.open_model(url, _models.Overrides()) as model:
+    with _models.open_model(url, _models.Overrides({}, {}, {})) as model:
         (reply,) = model.ask("detailed", text=[sentence])
     read_alignment(reply, sentence).plot(picture)

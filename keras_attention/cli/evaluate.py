@@ -3,6 +3,7 @@
 examples:
   keras-attention evaluate runs/ende --test test.en test.de
   keras-attention evaluate runs/ende --test test.en test.de --by-length
+  keras-attention evaluate runs/ende --test test.en first.de second.de
   keras-attention evaluate grpc://localhost:8500/ende --test test.en test.de --json
 """
 
@@ -19,9 +20,9 @@ from keras_attention.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model(parser)
-    add_corpus(parser, "--test", "the sources and their references", required=True)
+    add_corpus(parser, "--test", "the sources and their references (more files are more references)", required=True)
     _models.add_beam(parser)
-    _models.add_search_limits(parser)
+    _models.add_settings(parser)
     parser.add_argument(
         "--by-length",
         nargs="?",
@@ -45,11 +46,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     if (tokenize := arguments.tokenize) is not None:
         evaluation.bleu_metric(tokenize, "--tokenize")  # fail before the long translation
-    corpus = open_corpus(arguments.test, arguments)
+    corpus = open_corpus(arguments.test[:2], arguments)
     if not (pairs := list(corpus)):
         raise InputError(f"{corpus} has no pairs.")
     _warn_of_blanks(str(corpus), pairs)
-    sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
+    sources, references = [pair.source for pair in pairs], _references(pairs, arguments)
     with _models.open_model(arguments.model, _models.Overrides.of(arguments)) as model:
         replies = model.ask("serving_default", text=sources)
     _printing.warn_of_truncation(replies, (pair.line for pair in pairs))
@@ -67,6 +68,17 @@ def run(arguments: argparse.Namespace) -> None:
         print(_printing.json_line(report))
     else:
         _print_table(report)
+
+
+def _references(pairs: list[Pair], arguments: argparse.Namespace) -> list[list[str]]:
+    references = [[pair.target] for pair in pairs]
+    for path in arguments.test[2:]:
+        if arguments.swap:
+            raise InputError("With several references, give the sources first, and no --swap.")
+        further = list(open_corpus([arguments.test[0], path], arguments))
+        for each, pair in zip(references, further, strict=True):
+            each.extend([pair.target] if pair.target.strip() else [])
+    return references
 
 
 def _warn_of_blanks(name: str, pairs: list[Pair]) -> None:

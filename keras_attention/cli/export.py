@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run directory or a .keras file")
     parser.add_argument("base", type=Path, metavar="BASE", help="where the versions are kept")
     _models.add_beam(parser)
-    _models.add_search_limits(parser)
+    _models.add_settings(parser)
     parser.add_argument(
         "--n-best",
         type=_models.at_least_one,
@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     files.local(arguments.run).stat()  # fail before the slow import
     files.local(arguments.base)
     n_best = arguments.n_best or arguments.beam or _models.DEFAULT_BEAM
-    search = _models.beam_search(arguments.beam, n_best)
-    translator = _models.load_translator(arguments.run, _models.Overrides.of(arguments))
+    overrides = _models.Overrides.of(arguments)
+    search = _models.beam_search(overrides, n_best)
+    translator = _models.load_translator(arguments.run, overrides)
     print(translator.export(arguments.base, search))

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     decoding = parser.add_mutually_exclusive_group()
     decoding.add_argument("--target", metavar="TEXT", help="force this translation on the model")
     _models.add_beam(decoding)
-    _models.add_search_limits(parser)
+    _models.add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

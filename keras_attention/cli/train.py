@@ -29,7 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config", type=Path, metavar="FILE", help="a YAML file of flags, which these override"
     )
     add_reading_options(parser)
-    groups = {name: parser.add_argument_group(name) for name in ("model", "budget", "learning")}
+    groups = {
+        name: parser.add_argument_group(name) for name in ("model", "budget", "learning", "text")
+    }
     for field in dataclasses.fields(Settings):
         kind, text = field.metadata["kind"], field.metadata["help"]
         options: dict[str, Any] = {"type": kind, "metavar": _METAVARS.get(kind)}

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file", nargs="?", default="-", metavar="FILE", help="the text (default: standard input)"
     )
     _models.add_beam(parser)
-    _models.add_search_limits(parser)
+    _models.add_settings(parser)
     parser.add_argument(
         "--n-best",
         type=_models.at_least_one,

@@ -59,7 +59,7 @@ def run_search(
     steps = ops.max(lengths, initial=1)
     if not loops.FIXED_SHAPES:
         ids = ids[:, :, :steps]
-    alignments = _replay(problem, ids, search.n_best, steps) if with_alignments else None
+    alignments = replay(problem, ids, search.n_best, steps) if with_alignments else None
     if padded and not loops.FIXED_SHAPES:
         padding = [(0, 0), (0, 0), (0, engine.room - ops.shape(ids)[2])]
         ids = ops.pad(ids, padding)
@@ -263,7 +263,7 @@ def _flat_top(values: Tensor, count: int) -> Tensor:
     return ops.reshape(ops.cast(ops.top_k(values, count)[1], "int32") + _column(starts), (-1,))
 
 
-def _replay(problem: Problem, ids: Tensor, n_best: int, steps: Tensor) -> Tensor:
+def replay(problem: Problem, ids: Tensor, n_best: int, steps: Tensor) -> Tensor:
     """The winners' alignments, from a second pass: the search need not carry every beam's."""
     batch, source = ops.shape(problem.source_mask)
     target = ops.shape(ids)[2]

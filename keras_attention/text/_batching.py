@@ -9,18 +9,20 @@ from keras_attention.text._replies import Reply, read_replies
 
 _MOST_ROWS = 32
 _MOST_CHARACTERS = 16_000  # of the padded batch, so that long texts come in small ones
+_MOST_SQUARED = 2**20  # likewise, where a reply has alignments
 _AT_ONCE = min(machine.CORES, 4)  # most of a search's operations use only one core
 
 TextInputs = Mapping[str, Sequence[str]]
 """The inputs of a signature, by name."""
 
 
-def batches_by_length(texts: Sequence[str]) -> Iterator[list[int]]:
+def batches_by_length(texts: Sequence[str], aligning: bool = False) -> Iterator[list[int]]:
     """The indices of `texts`, in batches of similar length."""
     batch: list[int] = []
     for index in sorted(range(len(texts)), key=lambda index: len(texts[index])):
-        rows = len(batch) + 1
-        if batch and (rows > _MOST_ROWS or rows * len(texts[index]) > _MOST_CHARACTERS):
+        rows, length = len(batch) + 1, len(texts[index])
+        too_large = rows * length > _MOST_CHARACTERS or aligning * rows * length**2 > _MOST_SQUARED
+        if batch and (rows > _MOST_ROWS or too_large):
             yield batch
             batch = []
         batch.append(index)
@@ -29,7 +31,7 @@ def batches_by_length(texts: Sequence[str]) -> Iterator[list[int]]:
 
 
 def replies_in_order(
-    predict: Callable[[TextInputs], Mapping[str, Any]], inputs: TextInputs
+    predict: Callable[[TextInputs], Mapping[str, Any]], signature: str, inputs: TextInputs
 ) -> list[Reply]:
     """One reply for each text, in order, from batches of similar length."""
     joined = list(map("".join, zip(*inputs.values(), strict=True)))
@@ -39,7 +41,7 @@ def replies_in_order(
         outputs = predict({name: [texts[at] for at in batch] for name, texts in inputs.items()})
         replies.update(zip(batch, read_replies(outputs), strict=True))
 
-    batches = batches_by_length(joined)
+    batches = batches_by_length(joined, signature != "serving_default")
     if first := next(batches, None):
         answer(first)  # alone, because a first call compiles
     with ThreadPoolExecutor(_AT_ONCE) as pool:

@@ -2,13 +2,14 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 SPACE = "▁"
 """Stands for the space before a word, at the start of the word's first token."""
 
-_BYTE = re.compile("<0x[0-9A-F]{2}>")
+BYTE = "<0x[0-9A-F]{2}>"
 
 
 class Spelling(NamedTuple):
@@ -20,7 +21,7 @@ class Spelling(NamedTuple):
 
 def spellings(tokens: Sequence[str]) -> Iterator[Spelling]:
     """What each token spells."""
-    for are_bytes, run in itertools.groupby(tokens, lambda token: bool(_BYTE.fullmatch(token))):
+    for are_bytes, run in itertools.groupby(tokens, lambda token: bool(re.fullmatch(BYTE, token))):
         if not are_bytes:
             yield from (Spelling(token.replace(SPACE, " ")) for token in run)
             continue
@@ -34,20 +35,27 @@ def spellings(tokens: Sequence[str]) -> Iterator[Spelling]:
 def word_numbers(tokens: Sequence[str], text: str) -> list[int | None]:
     """For each token of `text`, the index of its word in `text.split()`.
 
-    A space belongs to the word after it, and to none if there is no such word.
+    A space belongs to the word after it, and to none if there is no such word. A kept span with
+    spaces belongs to its first word.
     """
-    # The tokenizer drops byte order marks, and takes its own mark for a space.
     owners = dict(
         enumerate(
             number
             for number, word in enumerate(text.split())
-            for _ in word.replace("\ufeff", "").replace(SPACE, " ").split()
+            for part in word.split(SPACE)
+            if any(map(_is_visible, part))
         )
     )
     numbers, finished, inside = [], 0, False
     for spelling in spellings(tokens):
-        if inside and spelling.text[:1].isspace():
-            finished, inside = finished + 1, False
-        inside = inside or bool(spelling.text.strip())
-        numbers.append(owners.get(finished))
+        for at, character in enumerate(spelling.text or "\0"):
+            finished += inside and character.isspace()
+            inside = not character.isspace() and (inside or _is_visible(character))
+            if not at:
+                numbers.append(owners.get(finished))
     return numbers
+
+
+def _is_visible(character: str) -> bool:
+    """A translator may drop the others."""
+    return unicodedata.category(character) not in ("Cc", "Cf")

@@ -134,8 +134,8 @@ def check_ids(model: bytes) -> None:
         )
 
 
-def size_of(model: bytes) -> int:
-    return len(sentencepiece.SentencePieceProcessor(model_proto=model))
+def pieces_of(model: bytes) -> list[str]:
+    return [piece.piece for piece in ModelProto.FromString(model).pieces]
 
 
 def type_of(model: bytes) -> str:

@@ -21,6 +21,7 @@ from keras_attention.training._defaults import announce, model_for
 from keras_attention.training._processor import fastest_precision
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings, flag
+from keras_attention.training._treating import choose, treat_further
 from keras_attention.training._weight_scales import weight_scales
 from keras_attention.translation import Translator
 from keras_attention.translation._tokenizer import Tokenizer
@@ -48,7 +49,7 @@ def initial_translator(settings: Settings, corpus: CorpusSplit, own: OwnModel = 
                 f"{settings.init_from} is quantized, so it cannot learn. Fine-tune the model from "
                 "which it was made."
             )
-        return translator
+        return treat_further(translator, settings, corpus)
     options = {} if own else _model_options(settings, model_for(settings, corpus))
     lines = itertools.chain.from_iterable(pair[:2] for pair in corpus.training())
     tokenizer = Tokenizer.learn(lines, settings.vocab_size, settings.vocab_type, settings.seed)
@@ -61,7 +62,7 @@ def initial_translator(settings: Settings, corpus: CorpusSplit, own: OwnModel = 
     model = (
         own(size) if own else _MODELS[settings.model](size, size, tie_embeddings=True, **options)
     )
-    translator = Translator(model, tokenizer)
+    translator = Translator(model, tokenizer, treatments=choose(tokenizer, settings, corpus))
     for weight, scale in zip(model.trainable_weights, weight_scales(model, settings), strict=True):
         weight.assign(weight * scale)
     return translator

@@ -15,7 +15,6 @@ from keras_attention.models._reinforce import needs_reward
 from keras_attention.translation._tokens import previous_ids
 
 _SMALLEST_PROBABILITY = 1e-37
-_UNUSED_BIAS = -25.0
 
 
 def starting_bias(counts: np.ndarray, trained: np.ndarray | None = None) -> np.ndarray:
@@ -25,15 +24,15 @@ def starting_bias(counts: np.ndarray, trained: np.ndarray | None = None) -> np.n
     at what it was `trained` to. One that no target holds is ruled out, so the loss can skip it.
     """
     logs = np.log(np.maximum(counts, 1) / counts.sum())
-    fresh = np.where(counts > 0, logs - logs[counts > 0].mean(), _UNUSED_BIAS)
-    return fresh if trained is None else np.where(trained > _UNUSED_BIAS, trained, fresh)
+    fresh = np.where(counts > 0, logs - logs[counts > 0].mean(), reserved.UNUSED_BIAS)
+    return fresh if trained is None else np.where(trained > reserved.UNUSED_BIAS, trained, fresh)
 
 
 def possible_pieces(model: Seq2Seq) -> np.ndarray:
     """The ids that `starting_bias` has not ruled out."""
     if model.output_layer is not None or (model.copy and _needs_own_logits(model)):
         return np.arange(model.projection.vocab_size, dtype=np.int32)
-    return np.flatnonzero(model.projection.bias.numpy() > _UNUSED_BIAS).astype(np.int32)
+    return np.flatnonzero(model.projection.bias.numpy() > reserved.UNUSED_BIAS).astype(np.int32)
 
 
 def batch_loss(

@@ -7,6 +7,7 @@ from typing import Any
 
 from keras_attention._core import checks, names
 from keras_attention.errors import InputError
+from keras_attention.text._conventions import SWITCHES
 from keras_attention.text._vocabulary import SMALLEST_SIZE, TYPES
 
 OWN_MODEL = "own"
@@ -27,6 +28,10 @@ def _setting(group: str, default: Any, kind: Any, text: str, check: Check | None
         check = check or checks.whole_number
     metadata = {"group": group, "kind": kind, "help": text, "check": check}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def _treatment(name: str) -> Any:
+    return _setting("text", None, bool, f"{SWITCHES[name]} (default: by the corpus)")
 
 
 def _at_least(least: int) -> Check:
@@ -172,6 +177,20 @@ class Settings:
         "learning", 1, int, "at the end, also try the mean of this many validated checkpoints"
     )
     seed: int = _setting("learning", 1, int, "decides the weights, order and dropout", _seed)
+
+    split_lines: bool | None = _treatment("split_lines")
+    split_sentences: bool | None = _treatment("split_sentences")
+    drop_invisible: bool | None = _treatment("drop_invisible")
+    match_quotes: bool | None = _treatment("match_quotes")
+    restore_case: bool | None = _treatment("restore_case")
+    keep_markup: bool | None = _treatment("keep_markup")
+    keep_numbers: bool | None = _treatment("keep_numbers")
+    keep_names: bool | None = _treatment("keep_names")
+    keep_wordless: bool | None = _treatment("keep_wordless")
+    trim_repeats: bool | None = _treatment("trim_repeats")
+
+    def chosen_treatments(self) -> dict[str, bool]:
+        return {name: on for name in SWITCHES if (on := getattr(self, name)) is not None}
 
     @classmethod
     def checked(cls, name: str, value: Any) -> Any:

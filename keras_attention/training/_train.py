@@ -33,6 +33,7 @@ from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings
 from keras_attention.training._shortlisting import add_shortlist
 from keras_attention.training._trainer import Trainer
+from keras_attention.training._treating import with_lessons
 from keras_attention.training._updater import Updater
 from keras_attention.training._validation import Validator
 from keras_attention.translation import Translator
@@ -102,7 +103,9 @@ def _continue(
         examples = Examples(name, pairs, translator.tokenizer.model, longest)
         return stack.enter_context(contextlib.closing(examples))
 
-    examples = encode("training data", corpus.training(), settings.max_length)
+    examples = encode(
+        "training data", with_lessons(translator, settings, corpus), settings.max_length
+    )
     valid = encode("validation data", corpus.valid, translator.max_length)
     settings = schedule_for(settings, examples)
     make_room(translator.model, *examples.lengths.T)
@@ -151,7 +154,7 @@ def _continue(
     def finish() -> bytes:
         assert validator and reporter and position.best
         validator.try_average(position)
-        run.finish(position.best | validator.try_shortlist())
+        run.finish(position.best | validator.finish())
         reporter.say(f"finished: {run.model} has validation {describe(position.best)} (greedy)")
         return b""
 

@@ -21,6 +21,7 @@ from keras_attention.training._reporting import Reporter
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings
 from keras_attention.training._shortlisting import choose_level
+from keras_attention.training._treating import drop_harmful
 from keras_attention.translation import Translator
 
 _BATCH_TOKENS = 2048
@@ -86,13 +87,13 @@ class Validator:
         figures = self._measure(means, position)
         self._reporter.averaged(count, figures, self._keep_if_best(figures, position))
 
-    def try_shortlist(self) -> dict[str, float]:
-        """Save the best model again, with its shortlist on if that does no harm."""
-        if self._translator.shortlist is None:
-            return {}
-        self._translator.set_weights(Translator.load(self._run.model).get_weights())
-        figures = choose_level(self._translator, self._pairs, self._reporter.say)
-        self._translator.save(self._run.model)
+    def finish(self) -> dict[str, float]:
+        """Save the best model again, with those of its treatments and shortlist that do no harm."""
+        translator, say = self._translator, self._reporter.say
+        translator.set_weights(Translator.load(self._run.model).get_weights())
+        drop_harmful(translator, self._settings, self._pairs, say)
+        figures = {} if translator.shortlist is None else choose_level(translator, self._pairs, say)
+        translator.save(self._run.model)
         return figures
 
     def _measure(self, weights: list[np.ndarray], position: Position) -> dict[str, float]:

@@ -76,7 +76,9 @@ class Tokenizer(keras.Layer):
     def _set_model(self, model: bytes) -> None:
         _vocabulary.check_ids(model)
         self.model, self.vocab_type = model, _vocabulary.type_of(model)
-        self.vocab_size = _vocabulary.size_of(model)
+        pieces = _vocabulary.pieces_of(model)
+        self.vocab_size, self.has_bytes = len(pieces), "<0x00>" in pieces
+        self.first_byte = pieces.index("<0x00>") if self.has_bytes else 0
         self.has_unknowns = self.vocab_type in ("word", "char")
         self.sentencepiece = tensorflow_text.SentencepieceTokenizer(
             model, tf.string if self.has_unknowns else tf.int32

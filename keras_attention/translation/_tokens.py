@@ -10,11 +10,12 @@ from keras_attention._core import reserved
 from keras_attention._core.tensors import Tensor
 from keras_attention._core.utf8 import as_bytes
 from keras_attention.errors import InputError
+from keras_attention.text._rules import LINE_ENDS
 from keras_attention.text._spelling import SPACE
+from keras_attention.translation import _flat
 
 _BYTES_PER_TOKEN = 32
 """Text is cut at this many bytes for each allowed token: far above any language's average."""
-_LINE_ENDS = r"[\n\r\x{0B}\x{0C}\x{1C}-\x{1E}\x{85}\x{2028}\x{2029}]+"
 
 
 class Tokens(NamedTuple):
@@ -25,23 +26,41 @@ class Tokens(NamedTuple):
     """An unknown word keeps its own spelling, and padding has none."""
 
 
-def encode(tokenizer: keras.Layer, text: Tensor, max_tokens: int) -> tuple[Tokens, Tensor]:
-    """The tokens of each string, and whether it had to be cut to `max_tokens`."""
-    # Cut before tokenizing, as one huge string costs seconds and gigabytes. A cut by
-    # characters would let a run of invalid bytes through.
-    max_bytes = min(max_tokens * _BYTES_PER_TOKEN, tf.int32.max)
-    max_tokens = min(max_tokens, tf.int32.max)
-    rows = tokenizer.sentencepiece.tokenize(tf.strings.substr(text, 0, max_bytes))
+def cut_bytes(text: Tensor, max_tokens: int) -> tuple[Tensor, Tensor]:
+    """As much as may hold `max_tokens`, and whether there was more.
+
+    Tokenizing one huge string costs seconds and gigabytes. A cut by characters would let a run of
+    invalid bytes through.
+    """
+    most = min(max_tokens * _BYTES_PER_TOKEN, tf.int32.max)
+    return tf.strings.substr(text, 0, most), tf.strings.length(text) > most
+
+
+def split(tokenizer: keras.Layer, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The ids, spellings and row numbers of all strings' tokens, end to end."""
+    rows = tokenizer.sentencepiece.tokenize(text)
     if tokenizer.has_unknowns:
         rows = _part_unknowns(tokenizer, rows)
-    truncated = (tf.strings.length(text) > max_bytes) | (rows.row_lengths() > max_tokens)
-    rows = rows[:, :max_tokens]
-    if not tokenizer.has_unknowns:
-        return spell(tokenizer, _with_end(rows)), truncated
-    ids = _with_end(rows.with_values(tokenizer.sentencepiece.string_to_id(rows.values)))
-    written = rows.to_tensor(shape=tf.shape(ids, tf.int64))
-    spellings = tf.where(tf.equal(ids, reserved.UNKNOWN), written, spell(tokenizer, ids).spellings)
-    return Tokens(ids, spellings), truncated
+        ids, spellings = tokenizer.sentencepiece.string_to_id(rows.values), rows.values
+    else:
+        ids, spellings = spell(tokenizer, rows.values)
+    return ids, spellings, tf.cast(rows.value_rowids(), tf.int32)
+
+
+def encode(tokenizer: keras.Layer, text: Tensor, max_tokens: int) -> tuple[Tokens, Tensor]:
+    """The tokens of each string, and whether it had to be cut to `max_tokens`."""
+    text, truncated = cut_bytes(text, max_tokens)
+    ids, spellings, rows = split(tokenizer, text)
+    counts = _flat.totals(tf.ones_like(rows), rows, tf.size(text))[:, None]
+    lengths = tf.minimum(counts, min(max_tokens, tf.int32.max))
+    columns = tf.range(tf.maximum(tf.reduce_max(lengths), 0) + 1)
+    picks = tf.cumsum(counts, exclusive=True) + columns + 2
+    picks = tf.where(columns < lengths, picks, tf.cast(tf.equal(columns, lengths), tf.int32))
+    closing = spell(tokenizer, tf.constant([reserved.PADDING, reserved.END]))
+    parts = zip(closing, (ids, spellings), strict=True)
+    return Tokens(*(tf.gather(tf.concat(x, 0), picks) for x in parts)), truncated | (
+        counts > lengths
+    )[:, 0]
 
 
 def _part_unknowns(tokenizer: keras.Layer, pieces: tf.RaggedTensor) -> tf.RaggedTensor:
@@ -71,7 +90,7 @@ def decode(tokenizer: keras.Layer, tokens: Tokens) -> Tensor:
     else:
         text = tokenizer.sentencepiece.detokenize(tf.ragged.boolean_mask(ids, ordinary))
     # Byte pieces can spell a line end, which would shift every later line of a file.
-    text = tf.strings.strip(tf.strings.regex_replace(text, _LINE_ENDS, " "))
+    text = tf.strings.strip(tf.strings.regex_replace(text, f"[{LINE_ENDS}]+", " "))
     return tf.reshape(text, tf.shape(tokens.ids)[:-1])
 
 
@@ -86,14 +105,6 @@ def replace_unknowns(target: Tokens, source: Tokens, alignments: Tensor) -> Toke
     copies = tf.gather(source.spellings, tf.argmax(weights, -1), batch_dims=1)
     replaced = tf.equal(target.ids, reserved.UNKNOWN) & (tf.reduce_max(weights, -1) > 0)
     return Tokens(target.ids, tf.where(replaced, copies, target.spellings))
-
-
-def _with_end(ids: tf.RaggedTensor) -> Tensor:
-    """Padded ids, with the end id after each row's last."""
-    padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])
-    return padded + reserved.END * tf.one_hot(
-        ids.row_lengths(), tf.shape(padded)[1], dtype=tf.int32
-    )
 
 
 def previous_ids(labels: Tensor) -> Tensor:

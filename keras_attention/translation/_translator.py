@@ -26,6 +26,7 @@ from keras_attention.translation._shortlist import Shortlist
 from keras_attention.translation._signatures import for_export, run_signature
 from keras_attention.translation._tokenizer import Tokenizer
 from keras_attention.translation._tokens import check_texts
+from keras_attention.translation._treatments import Treatments, fitting
 
 _DEFAULT_SEARCH = Beam(5)
 
@@ -46,6 +47,8 @@ class Translator(keras.Model):
         use_shortlist: Let greedy and beam search choose among the few hundred pieces that the
             training pairs suggest for each source. That is faster, but scores are then those of a
             softmax over these pieces. `train` turns it on if it costs at most 0.1 validation BLEU.
+        treatments: What is done about paragraphs, markup, case and the like. Unless they are
+            given, they are those that need no training and that the vocabulary shows to fit.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class Translator(keras.Model):
         shortlist: Shortlist | None = None,
         use_shortlist: bool = False,
         max_output_length: int | None = None,
+        treatments: Treatments | None = None,
         **kwargs: Any,
     ) -> None:
         require_tensorflow_backend()
@@ -67,8 +71,18 @@ class Translator(keras.Model):
             "max_output_length", max_output_length
         )
         self.shortlist, self.use_shortlist = shortlist, use_shortlist
-        self._compiled_signatures = loops.Compiled()
+        self._treatments, self._compiled_signatures = treatments, loops.Compiled()
         self.built = True
+
+    @property
+    def treatments(self) -> Treatments:
+        if self._treatments is None:  # not sooner: a translator is loaded before its weights are
+            self._treatments = fitting(self.model, self.tokenizer)
+        return self._treatments
+
+    @treatments.setter
+    def treatments(self, treatments: Treatments) -> None:
+        self._treatments = treatments
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Translator":
@@ -144,7 +158,7 @@ class Translator(keras.Model):
 
     def _replies(self, name: str, inputs: TextInputs, search: Search) -> list[Reply]:
         run = functools.partial(run_signature, self, self._compiled_signatures, search, name)
-        replies = replies_in_order(run, inputs)
+        replies = replies_in_order(run, name, inputs)
         attention = self.model.decoder.attention
         longest = min(self.max_length, (attention and attention.score.reach) or self.max_length)
         cut = [reply.truncated and not reply.output_truncated for reply in replies]
@@ -164,12 +178,15 @@ class Translator(keras.Model):
             "max_output_length": self.max_output_length,
             "shortlist": keras.saving.serialize_keras_object(self.shortlist),
             "use_shortlist": self.use_shortlist,
+            "treatments": self.treatments.get_config(),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Translator":
         config = dict(config)
         formats.require_readable("This translator", config.pop("format_version"))
+        if "treatments" in config:
+            config["treatments"] = Treatments.from_config(config["treatments"])
         with keras.saving.custom_object_scope(custom_objects or {}):
             return cls(**deserialize_parts(config, "model", "tokenizer", "shortlist"))
 

@@ -149,7 +149,7 @@ def test_a_translator_answers_alike_from_the_cpp_loader(tmp_path):
 
     texts = ["a dog runs far", "", "a cat"]
     vocabulary = _vocabulary.learn(texts, 300, 0)
-    size = _vocabulary.size_of(vocabulary)
+    size = len(_vocabulary.pieces_of(vocabulary))
     model = models.transformer(size, size, units=8, num_layers=1)
     translator = Translator(model, Tokenizer(vocabulary))
     version = translator.export(tmp_path, BEAM)

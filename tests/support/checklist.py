@@ -375,7 +375,9 @@ def checklist(*cases, modules=()):
         @pytest.mark.tensorflow
         @pytest.mark.parametrize("backend", ["jax", "torch"])
         def test_reloads_on_another_backend(self, backend, tmp_path):
-            _reload([x for x in cases if _is_quick(x, 0) or not x.pairwise], tmp_path, backend, modules)
+            _reload(
+                [x for x in cases if _is_quick(x, 0) or not x.pairwise], tmp_path, backend, modules
+            )
 
     for number, check in enumerate(_CHECKS):
         setattr(Checklist, f"test_{check.__name__}", _each_case(check, number, cases))

@@ -25,7 +25,7 @@ ENTRIES = np.array([[END, 4, 0], [5, 6, 0], [5, 7, 0], [6, 11, 0], [8, 9, 1], [E
 
 def translator_with_shortlist(name, **options):
     vocabulary = _vocabulary.learn([" ".join(WORDS)] * 9, 300, 0, "word")
-    size = _vocabulary.size_of(vocabulary)
+    size = len(_vocabulary.pieces_of(vocabulary))
     model = randomise(getattr(models, name)(size, size, units=8, dropout=0.0, **options), 0)
     shortlist = Shortlist(size, level=1)
     shortlist.add(ENTRIES)

@@ -100,7 +100,7 @@ def test_accents_are_composed_in_whatever_order_they_were_typed():
 
 def test_a_huge_limit_is_no_limit():
     assert in_graph("bpe", ["the dog"], 10**12) == in_graph("bpe", ["the dog"])
-    assert _vocabulary.size_of(_vocabulary.learn(LINES, 2**31, 0)) < 8000
+    assert len(_vocabulary.pieces_of(_vocabulary.learn(LINES, 2**31, 0))) < 8000
 
 
 def test_each_unknown_word_or_character_is_one_token():
@@ -116,7 +116,7 @@ def test_a_word_vocabulary_keeps_the_commonest_words(caplog):
     lines = [" ".join(f"w{rank}" for rank in range(count)) for count in range(1, 40)]
     model = _vocabulary.learn(lines, 14, 0, "word")
     (ids,) = _vocabulary.encoder(model)([lines[-1]])
-    assert _vocabulary.size_of(model) == 14
+    assert len(_vocabulary.pieces_of(model)) == 14
     assert [x != UNKNOWN for x in ids] == [True] * 10 + [False] * 29
     counts = collections.Counter(" ".join(lines).split())
     share = 1 - sum(count for _, count in counts.most_common(10)) / counts.total()
@@ -126,7 +126,7 @@ def test_a_word_vocabulary_keeps_the_commonest_words(caplog):
 @pytest.mark.parametrize("kind", _vocabulary.TYPES)
 def test_a_tiny_corpus_gets_a_smaller_vocabulary(kind):
     model = _vocabulary.learn(["a", "\0b\u2585"], 8000, 0, kind)
-    assert _vocabulary.size_of(model) < 270
+    assert len(_vocabulary.pieces_of(model)) < 270
     assert round_trip(model, ["a", "b"]) == ["a", "b"]
 
 
@@ -136,7 +136,7 @@ def test_more_characters_than_pieces(size):
     han = [chr(0x4E00 + at) for at in range(3000)]
     lines = ["".join(generator.choices(han, k=20)) + "。" for _ in range(400)] + LINES * 20
     model = _vocabulary.learn(lines, size, 0)
-    assert _vocabulary.size_of(model) <= size
+    assert len(_vocabulary.pieces_of(model)) <= size
     assert round_trip(model, lines) == lines
     if size == 1000:
         assert len(_vocabulary.encoder(model)(["the dog runs"])[0]) == 3
@@ -172,7 +172,7 @@ def fond_of_unknowns(kind, name="luong"):
     from keras_attention.translation import Translator
     from tests.support.tensors import randomise
 
-    size = _vocabulary.size_of(learned(kind))
+    size = len(_vocabulary.pieces_of(learned(kind)))
     model = randomise(getattr(models, name)(size, size, units=6), scale=1.0)
     (bias,) = (weight for weight in model.projection.weights if weight.shape == (size,))
     bias.assign(np.where(np.arange(size) == UNKNOWN, 4.0, 0.0))

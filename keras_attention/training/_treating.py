@@ -1,0 +1,135 @@
+"""Choosing a run's treatments of text, teaching them, and checking them on the validation pairs."""
+
+import dataclasses
+import logging
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import sacrebleu
+import tensorflow as tf
+
+from keras_attention.corpora._corpus import Pair
+from keras_attention.errors import TruncationWarning
+from keras_attention.search import Greedy
+from keras_attention.text import _survey, _vocabulary
+from keras_attention.text._conventions import NEED_LESSONS, SWITCHES
+from keras_attention.training._corpus_split import CorpusSplit
+from keras_attention.training._settings import Settings, flag
+from keras_attention.translation import Tokenizer, Translator, Treatments, _tokens
+from keras_attention.translation._atoms import clean, find_atoms
+from keras_attention.translation._treatments import chosen_for, lessons_for
+
+_log = logging.getLogger(__name__)
+
+_MOST_PAIRS = 1500
+_MOST_CHRF_LOST = 0.3
+_MOST_COPIES = 0.5  # of the pairs
+_MOST_FOREIGN = 0.2  # of a side's letters
+
+
+def choose(tokenizer: Tokenizer, settings: Settings, corpus: CorpusSplit) -> Treatments:
+    sample = _sample(settings, corpus)
+    treatments = chosen_for(sample, tokenizer, settings.chosen_treatments())
+    _log.info(f"for this corpus: {_flags(x for x in SWITCHES if getattr(treatments, x))}")
+    return treatments
+
+
+def treat_further(translator: Translator, settings: Settings, corpus: CorpusSplit) -> Translator:
+    """A fine-tuned model keeps its treatments, as its new corpus may be too small to judge by."""
+    sample, old = _sample(settings, corpus), translator.treatments
+    _warn_of_foreign_letters(sample, translator.tokenizer, str(settings.init_from))
+    chosen = settings.chosen_treatments()
+    asked = translator.tokenizer.has_bytes and any(map(chosen.get, NEED_LESSONS))
+    conventions = old.conventions.joined(_survey.conventions_of(sample))
+    translator.treatments = dataclasses.replace(
+        old, **chosen, taught=old.taught or asked, conventions=conventions
+    )
+    return translator
+
+
+def _sample(settings: Settings, corpus: CorpusSplit) -> list[_survey.TextPair]:
+    sample = _survey.sample_of(corpus.training(), settings.seed)
+    share = sum(source.split() == target.split() for source, target in sample) / len(sample)
+    if share > _MOST_COPIES:
+        _log.warning(
+            f"Both sides are the same text in {share:.0%} of the pairs, so the model will mostly "
+            "learn to copy. Check the files and columns of --train."
+        )
+    return sample
+
+
+def _warn_of_foreign_letters(
+    sample: Sequence[_survey.TextPair], tokenizer: Tokenizer, name: str
+) -> None:
+    known = set("".join(_vocabulary.pieces_of(tokenizer.model)))
+    for side, texts in zip(("sources", "targets"), zip(*sample[:1000], strict=True), strict=True):
+        letters = list(filter(str.isalpha, "".join(texts)))
+        foreign = [x for x in letters if not known & {x, unicodedata.normalize("NFD", x)[0]}]
+        if len(foreign) > _MOST_FOREIGN * len(letters):
+            _log.warning(
+                f"The vocabulary of {name} lacks {len(foreign) / len(letters):.0%} of the letters "
+                f"of the {side}, such as {foreign[0]}, so it will learn them slowly and badly. "
+                "Without --init-from, a vocabulary is made for this corpus."
+            )
+
+
+def with_lessons(translator: Translator, settings: Settings, corpus: CorpusSplit) -> Iterator[Pair]:
+    """The training pairs as the model will read them, and then its lessons."""
+    treatments = translator.treatments
+    read = _survey.without_invisible if treatments.drop_invisible else str
+    yield from (pair._replace(source=read(pair.source)) for pair in corpus.training())
+    if treatments.taught:
+        sample = _survey.sample_of(corpus.training(), settings.seed)
+        lessons = lessons_for(treatments, sample, translator.tokenizer, settings.seed)
+        encode = _vocabulary.encoder(translator.tokenizer.model)
+        fitting = [x for x in lessons if max(map(len, encode(list(x)))) <= settings.max_length]
+        _log.info(f"adding {len(fitting):,} pairs that teach it to keep spans and to answer words")
+        yield from (Pair(*pair, 0) for pair in fitting)
+
+
+def drop_harmful(
+    translator: Translator, settings: Settings, pairs: Sequence[Pair], say: Callable[[str], None]
+) -> None:
+    """Turn off each treatment that clearly lowers chrF, unless the user chose it."""
+    pairs, metric = pairs[:_MOST_PAIRS], sacrebleu.CHRF()
+
+    def scores(treatments: Treatments, chosen: Sequence[Pair]) -> np.ndarray:
+        translator.treatments = treatments
+        with warnings.catch_warnings(action="ignore", category=TruncationWarning):
+            texts = translator.translate([pair.source for pair in chosen], Greedy())
+        both = zip(texts, chosen, strict=True)
+        return np.array([metric.sentence_score(text, [pair.target]).score for text, pair in both])
+
+    kept = translator.treatments
+    for name in SWITCHES:
+        if not getattr(kept, name) or name in settings.chosen_treatments():
+            continue
+        without = dataclasses.replace(kept, **{name: False})
+        readings = zip(*(_readings(translator, x, pairs) for x in (kept, without)), strict=True)
+        touched = [pair for pair, (one, other) in zip(pairs, readings, strict=True) if one != other]
+        if len(touched) < 2:
+            continue
+        losses = scores(without, touched) - scores(kept, touched)
+        lost, error = losses.sum() / len(pairs), losses.std(ddof=1) / np.sqrt(len(losses))
+        harmful = lost > _MOST_CHRF_LOST and losses.mean() > 2 * error
+        say(
+            f"{flag(name)} {'is now off' if harmful else 'stays on'}: it changes {len(touched):,} "
+            f"validation sources, and their chrF by {-losses.mean():+.1f}"
+        )
+        kept = without if harmful else kept
+    translator.treatments = kept
+
+
+def _readings(translator: Translator, treatments: Treatments, pairs: Sequence[Pair]) -> list[bytes]:
+    """For each source, a string that differs if a treatment does anything to it."""
+    on = {name: tf.constant(getattr(treatments, name)) for name in (*SWITCHES, "taught")}
+    texts, _ = _tokens.cut_bytes(_tokens.as_tensor(x.source for x in pairs), translator.max_length)
+    atoms = find_atoms(clean(texts, on), translator.max_length, on, treatments.conventions)
+    parts = tf.where(atoms.starts, "\n", "") + atoms.read + tf.where(atoms.is_lone_word, "\t", "")
+    return tf.strings.unsorted_segment_join(parts, atoms.rows, len(pairs)).numpy().tolist()
+
+
+def _flags(names: Iterable[str]) -> str:
+    return " ".join(map(flag, names)) or "no treatment of the text"

@@ -1,0 +1,149 @@
+"""The tokens and alignments of whole texts, from those of their segments.
+
+They spell the text that the user sent and the text that comes back, so a mark is a token too. It
+attends to itself. Each text has one end token, which has the weights of all its segments' ends.
+"""
+
+import tensorflow as tf
+
+from keras_attention._core import reserved
+from keras_attention._core.tensors import Nest, Tensor
+from keras_attention.text import _rules
+from keras_attention.text._spelling import BYTE, SPACE
+from keras_attention.translation import _flat, _limits
+from keras_attention.translation._flat import matches
+from keras_attention.translation._reading import Items, Source
+from keras_attention.translation._tokens import Tokens
+from keras_attention.translation._writing import Written
+
+_END = "</s>"
+
+
+class Details:
+    """For one batch, of `n_best` hypotheses a text."""
+
+    def __init__(self, source: Source, n_best: int, is_local: bool) -> None:
+        self._source, self._n_best, self._batch = source, n_best, tf.size(source.tails)
+        rows, sizes = source.segments.rows, source.segments.sizes
+        self._offsets = _flat.before_in_row(sizes, rows, self._batch)
+        self._lengths = _flat.totals(sizes, rows, self._batch)
+        self._is_last = tf.not_equal(rows + 1, _flat.following(rows + 1))
+        width = tf.maximum(tf.reduce_max(self._lengths), 0) + 1
+        # A translation is about as long as its source, so most refusals need not wait for it.
+        self.width = _limits.within_reply(width, self._batch, n_best, width, width)
+        self.dtypes = {"places": tf.int32, "tokens": tf.string, "alignments": tf.float32}
+        self.dtypes |= {"window_centres": tf.float32} if is_local else {}
+
+    def of_group(
+        self,
+        numbers: Tensor,
+        items: Items,
+        target: Tokens,
+        written: Written,
+        weights: Tensor,
+        centres: Tensor | None,
+    ) -> Nest:
+        """An entry for each token to show. The arguments but `numbers` have a row a hypothesis.
+
+        Args:
+            numbers: Of the segments.
+            weights: `(rows, target, items + 1)`; the last column is the end token's.
+            centres: `(rows, target, ...)`, among the segment's tokens.
+        """
+        segments = tf.repeat(numbers, self._n_best)
+        steps, count = tf.shape(target.ids)[1], tf.shape(items.ids)[1]
+        ending = tf.argmax(tf.equal(target.ids, reserved.END), 1, tf.int32)[:, None]
+        origins = tf.concat([written.origins, ending], 1)
+        real = tf.concat([written.real, tf.gather(self._is_last, segments)[:, None]], 1)
+        shown = tf.where(real)
+        rows, origins = tf.cast(shown[:, 0], tf.int32), tf.gather_nd(origins, shown)
+        step = tf.stack([rows, tf.minimum(origins, steps - 1)], 1)
+        positions = tf.gather_nd(_flat.count(real) - 1, shown)
+        segments, is_mark = tf.gather(segments, rows), origins >= steps
+        offsets = tf.gather(self._offsets, segments)
+
+        gaps, texts = (
+            tf.gather_nd(tf.pad(x, [[0, 0], [0, 1]], constant_values=""), shown)
+            for x in written[:2]
+        )
+        pieces = tf.where(is_mark, SPACE, tf.gather_nd(target.spellings, step))
+        opens = tf.equal(offsets + positions, 0) & matches(pieces, f"{SPACE}.*")
+        tokens = _token(tf.where(opens, " ", gaps), texts, pieces)
+
+        own = tf.one_hot(origins - steps, count + 1) + tf.where(
+            is_mark[:, None], 0.0, tf.gather_nd(weights, step)
+        )
+        columns = tf.range(self.width) - offsets[:, None]
+        inside = (columns >= 0) & (
+            columns < tf.gather(self._source.segments.sizes, segments)[:, None]
+        )
+        lengths = tf.gather(self._lengths, tf.gather(self._source.segments.rows, segments))
+        spread = tf.gather(own, tf.clip_by_value(columns, 0, count), batch_dims=1)
+        outputs = {
+            "places": tf.stack([segments, rows % self._n_best, positions], 1),
+            "tokens": tf.where(tf.equal(origins, tf.gather(ending[:, 0], rows)), _END, tokens),
+            "alignments": tf.where(inside, spread, own[:, -1:] * tf.one_hot(lengths, self.width)),
+        }
+        if centres is not None:
+            found = tf.gather_nd(_among_items(centres, items), step)
+            column = [-1] + [1] * (len(found.shape) - 1)
+            is_mark, own, offsets = (
+                tf.reshape(x, column) for x in (is_mark, origins - steps, offsets)
+            )
+            found = tf.where(is_mark, tf.cast(own, tf.float32) + 0.5, found)
+            outputs["window_centres"] = found + tf.cast(offsets, tf.float32)
+        return outputs
+
+    def joined(self, entries: Nest, exists: Tensor) -> Nest:
+        """The signature's outputs, from all groups' entries. `exists` is `(batch, n_best)`."""
+        segments, ranks, positions = tf.unstack(entries["places"], axis=1)
+        rows, batch, n_best = self._source.segments.rows, self._batch, self._n_best
+        sizes = tf.scatter_nd(
+            entries["places"][:, :2], tf.ones_like(ranks), [tf.size(rows), n_best]
+        )
+        positions += tf.gather_nd(_flat.before_in_row(sizes, rows, batch), entries["places"][:, :2])
+        lengths = _flat.totals(sizes, rows, batch)
+        steps = tf.maximum(tf.reduce_max(lengths), 1)
+        steps = _limits.within_reply(steps, batch, n_best, steps, self.width)
+        places = tf.stack([tf.gather(rows, segments), ranks, positions], 1)
+        picks = tf.scatter_nd(places, tf.range(tf.size(ranks)) + 1, [batch, n_best, steps])
+        picks = tf.where(exists[..., None], picks, 0)
+        outputs = {
+            "target_tokens" if name == "tokens" else name: tf.gather(_after_a_blank(values), picks)
+            for name, values in entries.items()
+            if name != "places"
+        }
+        return outputs | {"target_lengths": tf.where(exists, lengths, 0), **self._source_tokens()}
+
+    def _source_tokens(self) -> Nest:
+        items, columns, lengths = self._source.items, tf.range(self.width), self._lengths[:, None]
+        picks = tf.where(columns < lengths, tf.cumsum(lengths, exclusive=True) + columns + 1, 0)
+        gaps, written, pieces = (
+            tf.gather(x, picks) for x in (items.gaps, items.written, items.pieces)
+        )
+        tokens = _token(tf.where(tf.equal(columns, 0) & (lengths > 0), " ", gaps), written, pieces)
+        return {
+            "source_tokens": tf.where(tf.equal(columns, lengths) & (lengths > 0), _END, tokens),
+            "source_lengths": self._lengths + tf.minimum(self._lengths, 1),
+        }
+
+
+def _token(gaps: Tensor, texts: Tensor, pieces: Tensor) -> Tensor:
+    """A byte keeps its name, unless it is a slot."""
+    is_byte = matches(pieces, BYTE) & ~matches(pieces, "<0x0[1-8]>")
+    spelled = tf.strings.regex_replace(gaps + texts, f"[{_rules.BLANKS}]+", SPACE)
+    return tf.where(is_byte, pieces, spelled)
+
+
+def _among_items(centres: Tensor, items: Items) -> Tensor:
+    """Positions among a row's tokens, moved on by the marks that lie before them."""
+    tokens = _flat.count(items.ids > 0)
+    flat = tf.reshape(centres, [tf.shape(centres)[0], tf.reduce_prod(tf.shape(centres)[1:])])
+    whole = tf.clip_by_value(tf.cast(flat, tf.int32), 0, tf.maximum(tokens[:, -1:] - 1, 0))
+    marks = tf.where(tokens[:, -1:] > 0, tf.searchsorted(tokens, whole, "right") - whole, 0)
+    return centres + tf.reshape(tf.cast(marks, centres.dtype), tf.shape(centres))
+
+
+def _after_a_blank(values: Tensor) -> Tensor:
+    blank = tf.zeros(tf.concat([[1], tf.shape(values)[1:]], 0), values.dtype)
+    return tf.ensure_shape(tf.concat([blank, values], 0), values.shape)
