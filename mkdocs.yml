@@ -31,6 +31,7 @@ nav:
   - corpora.md
   - training.md
   - using-a-model.md
+  - written-text.md
   - serving.md
   - deployment.md
   - results.md

@@ -9,6 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_attention._backend import limits
+from keras_attention._backend.groups import in_groups
 from keras_attention._core.tensors import Nest, Tensor
 from keras_attention._storage.saved_models import (
     SignatureFunction,
@@ -16,6 +18,7 @@ from keras_attention._storage.saved_models import (
     write_version,
 )
 from keras_attention.errors import InputError
+from keras_attention.layers._sequence_layer import SequenceLayer
 from keras_attention.models import Generator, Seq2Seq
 from keras_attention.search import Search
 
@@ -45,14 +48,18 @@ def export_model(
             row is kept. By default it is made of ones, with 8 steps where a length is unknown.
         search: For a `models.Seq2Seq`, export this search in the place of the logits. The export
             then takes the source alone, and gives what `models.Generator` does, but with no more
-            padding than its longest hypothesis needs.
+            padding than its longest hypothesis needs. With this package's encoders, rows of ids are
+            searched in groups of like length, and a call past the manual's limits is refused.
 
     Returns:
         The new version's directory.
     """
     require_tensorflow_backend()
+    searched, is_grouped = model, False
     if search is not None:
         model = _searching(model, search)
+        source = searched.source_inputs.each[0]
+        is_grouped = isinstance(searched.encoder, SequenceLayer) and source.holds_ids
     if not getattr(model, "built", False) or not getattr(model, "inputs", None):
         raise InputError(
             "`export_model` needs a functional model, or a `Sequential` one that starts with "
@@ -63,6 +70,8 @@ def export_model(
 
     def serve(*tensors: Tensor) -> dict[str, Tensor]:
         arguments = keras.tree.pack_sequence_as(structure, tensors)
+        if is_grouped:
+            return _search_in_groups(model, arguments, source.padding)
         outputs = _name_outputs(model, model(arguments, training=False))
         if search is not None:
             steps = tf.maximum(tf.reduce_max(outputs["lengths"]), 1)
@@ -80,6 +89,38 @@ def _searching(model: Seq2Seq, search: Search) -> keras.Model:
     sources = [keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in inputs]
     source = sources if sources[1:] else sources[0]
     return keras.Model(source, generator(source))
+
+
+def _search_in_groups(model: keras.Model, source: Tensor, padding: int) -> dict[str, Tensor]:
+    """What `model`, a generator, gives. Between the groups, steps travel as a flat list."""
+    batch, width = tf.shape(source)[0], tf.shape(source)[1]
+    sizes = tf.reduce_max(tf.where(tf.equal(source, padding), 0, tf.range(width) + 1), 1)
+    sizes = tf.maximum(sizes, 1)
+    sizes = limits.checked(sizes, batch, tf.reduce_sum(sizes), limits.MOST_TOKENS, "tokens")
+    dtypes = {name: tf.as_dtype(x.dtype) for name, x in model.output.items()}
+    by_step, n_best = {"ids", "alignments"} & dtypes.keys(), model.output["lengths"].shape[1]
+    if "alignments" in by_step:  # an output is about as long as its source
+        sizes = limits.within_reply(sizes, batch, n_best, tf.reduce_max(sizes), width)
+
+    def of_group(rows: Tensor, _: Tensor) -> dict[str, Tensor]:
+        used = tf.maximum(tf.reduce_max(tf.gather(sizes, rows)), 1)
+        outputs = model(tf.gather(source[:, :used], rows), training=False)
+        places = tf.cast(tf.where(tf.sequence_mask(outputs["lengths"])), tf.int32)
+        outputs |= {name: tf.gather_nd(outputs[name], places) for name in by_step}
+        if "alignments" in by_step:
+            missing = width - tf.shape(outputs["alignments"])[1]
+            outputs["alignments"] = tf.pad(outputs["alignments"], [[0, 0], [0, missing]])
+        return outputs | {"places": tf.concat([tf.gather(rows, places[:, :1]), places[:, 1:]], 1)}
+
+    width = tf.maximum(width, 1)
+    found, order = in_groups(sizes, of_group, dtypes | {"places": tf.int32})
+    shape = [batch, n_best, tf.maximum(tf.reduce_max(found["lengths"]), 1)]
+    outputs = {name: tf.gather(found[name], order) for name in dtypes.keys() - by_step}
+    outputs["ids"] = tf.scatter_nd(found["places"], found["ids"], shape)
+    if "alignments" in by_step:
+        places = limits.within_reply(found["places"], *shape, width)
+        outputs["alignments"] = tf.scatter_nd(places, found["alignments"], [*shape, width])
+    return outputs
 
 
 def _input_specs(structure: Nest) -> list[tf.TensorSpec]:

@@ -20,7 +20,12 @@ from keras_attention.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model(parser)
-    add_corpus(parser, "--test", "the sources and their references (more files are more references)", required=True)
+    add_corpus(
+        parser,
+        "--test",
+        "the sources and references (a file for each)",
+        required=True,
+    )
     _models.add_beam(parser)
     _models.add_settings(parser)
     parser.add_argument(

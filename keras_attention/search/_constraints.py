@@ -31,6 +31,17 @@ def ban_repeats(log_probabilities: Tensor, ids: Tensor, written: Tensor, size: i
     )
 
 
+def only_repeats(ids: Tensor, written: Tensor, count: int) -> Tensor:
+    """`(rows, 1)`: whether the last `count` of `ids[:, :written]` each end an earlier trigram."""
+    ends, recent = (ops.arange(size, dtype="int32") for size in (ops.shape(ids)[1], count))
+    recent = written - 1 - recent
+    same = ops.logical_and(ends >= 2, ends < recent[:, None])[None]
+    for back in range(3):
+        early, late = (ops.take(ids, ops.maximum(x - back, 0), axis=1) for x in (ends, recent))
+        same = ops.logical_and(same, ops.equal(early[:, None], late[..., None]))
+    return ops.all(ops.any(same, axis=2), axis=1, keepdims=True)
+
+
 def force(allowed: Tensor, log_probabilities: Tensor, tokens: Tensor) -> Tensor:
     """`allowed`, except that a row whose token `(rows, 1)` is not padding may write only that."""
     chosen = ops.equal(ops.arange(ops.shape(allowed)[1], dtype="int32"), tokens)

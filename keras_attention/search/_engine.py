@@ -20,7 +20,13 @@ from keras_attention._core.tensors import (
     repeat_rows,
 )
 from keras_attention.errors import InputError
-from keras_attention.search._constraints import ban_repeats, bans, coverage_term, force
+from keras_attention.search._constraints import (
+    ban_repeats,
+    bans,
+    coverage_term,
+    force,
+    only_repeats,
+)
 from keras_attention.search._problem import Problem, take_shares
 from keras_attention.search._result import Found
 from keras_attention.search._strategies import Search
@@ -173,6 +179,8 @@ class _Engine:
             beams.last, beams.state, sentences.context, index
         )
         finished, beams = beams.lengths <= index, beams._replace(state=state)
+        if search.max_repetition:
+            beams = beams._replace(lengths=self._ending_repeaters(beams, index))
         if search.coverage_penalty:
             if weights is None:
                 raise InputError("`coverage_penalty` needs a model with attention.")
@@ -214,6 +222,18 @@ class _Engine:
             log_probabilities=totals,
             lengths=ops.where(ends, ops.minimum(beams.lengths, index + 1), beams.lengths),
         )
+
+    def _ending_repeaters(self, beams: _Beams, index: Tensor) -> Tensor:
+        count = self._search.max_repetition
+        assert count
+
+        def shortened() -> Tensor:
+            stuck = only_repeats(beams.ids, index, count)
+            last = ops.maximum(index + 1, self._search.min_length)
+            return ops.where(stuck, ops.minimum(beams.lengths, last), beams.lengths)
+
+        due = ops.logical_and(index > count, ops.equal(index % count, 0))
+        return ops.cond(due, shortened, lambda: beams.lengths)
 
     def _scores(self, beams: _Beams, sentences: _Sentences, written: Tensor) -> Nest:
         """The scores of finished hypotheses, and the most that running ones can still reach.

@@ -42,6 +42,8 @@ class Search:
         max_length: Every hypothesis is ended here, and is then marked as truncated. Defaults to 3
             source lengths plus the model's `length_margin`.
         no_repeat_ngram: If given, no run of this many tokens occurs twice in a hypothesis.
+        max_repetition: If given, each hypothesis is looked at after every so many tokens. If they
+            only repeated its earlier trigrams, it is ended, and marked as truncated.
     """
 
     n_best: int = 1
@@ -50,6 +52,7 @@ class Search:
     min_length: int = 1
     max_length: int | None = None
     no_repeat_ngram: int | None = None
+    max_repetition: int | None = None
 
     independent: ClassVar[bool] = False
     """If true, each hypothesis takes its own first proposal. Otherwise they compete."""
@@ -68,6 +71,7 @@ class Search:
         self._check("min_length", checks.whole_number)
         self._check("max_length", checks.optional_whole_number)
         self._check("no_repeat_ngram", checks.optional_whole_number)
+        self._check("max_repetition", checks.optional_whole_number)
         if self.max_length is not None and self.max_length < self.min_length:
             raise InputError(
                 f"`max_length` must be at least `min_length`, {self.min_length}. "

@@ -13,7 +13,7 @@ SWITCHES = {
     "keep_numbers": "carry over numbers as they are written",
     "keep_names": "carry over names that the corpus does not translate",
     "keep_wordless": "leave a text without words unchanged",
-    "trim_repeats": "answer a single word without repeating it",
+    "trim_repeats": "answer a single word once, and end a translation that only repeats itself",
 }
 NEED_LESSONS = ("keep_numbers", "keep_names")
 
@@ -25,7 +25,7 @@ class Conventions:
     Attributes:
         words: Separated by spaces. Of those that differ only in case, the usual one comes first.
         abbreviations: Separated by spaces, without their full stops.
-        apostrophes, quotes: The characters, and the pairs of them, that are in use, commonest first.
+        apostrophes, quotes: The characters, and the pairs of them, in use, commonest first.
         capitalized: Whether sentences begin with a capital.
     """
 

@@ -6,6 +6,7 @@ import heapq
 import random
 import zlib
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import regex
 
@@ -33,7 +34,7 @@ def without_invisible(text: str) -> str:
     return text
 
 
-def sample_of(pairs: Iterable[Sequence[str]], seed: int) -> list[TextPair]:
+def sample_of(pairs: Iterable[Sequence[Any]], seed: int) -> list[TextPair]:
     """In a random order."""
     lottery = random.Random(seed)
     short = ([text[:_LONGEST_TEXT] for text in pair[:2]] for pair in pairs)

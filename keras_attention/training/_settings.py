@@ -189,7 +189,7 @@ class Settings:
     keep_wordless: bool | None = _treatment("keep_wordless")
     trim_repeats: bool | None = _treatment("trim_repeats")
 
-    def chosen_treatments(self) -> dict[str, bool]:
+    def chosen_treatments(self) -> dict[str, Any]:
         return {name: on for name in SWITCHES if (on := getattr(self, name)) is not None}
 
     @classmethod

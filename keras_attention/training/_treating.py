@@ -106,7 +106,7 @@ def drop_harmful(
     for name in SWITCHES:
         if not getattr(kept, name) or name in settings.chosen_treatments():
             continue
-        without = dataclasses.replace(kept, **{name: False})
+        without = dataclasses.replace(kept, **{name: False})  # type: ignore[arg-type]
         readings = zip(*(_readings(translator, x, pairs) for x in (kept, without)), strict=True)
         touched = [pair for pair, (one, other) in zip(pairs, readings, strict=True) if one != other]
         if len(touched) < 2:

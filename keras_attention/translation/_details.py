@@ -6,11 +6,12 @@ attends to itself. Each text has one end token, which has the weights of all its
 
 import tensorflow as tf
 
+from keras_attention._backend import limits
 from keras_attention._core import reserved
 from keras_attention._core.tensors import Nest, Tensor
 from keras_attention.text import _rules
 from keras_attention.text._spelling import BYTE, SPACE
-from keras_attention.translation import _flat, _limits
+from keras_attention.translation import _flat
 from keras_attention.translation._flat import matches
 from keras_attention.translation._reading import Items, Source
 from keras_attention.translation._tokens import Tokens
@@ -30,7 +31,7 @@ class Details:
         self._is_last = tf.not_equal(rows + 1, _flat.following(rows + 1))
         width = tf.maximum(tf.reduce_max(self._lengths), 0) + 1
         # A translation is about as long as its source, so most refusals need not wait for it.
-        self.width = _limits.within_reply(width, self._batch, n_best, width, width)
+        self.width = limits.within_reply(width, self._batch, n_best, width, width)
         self.dtypes = {"places": tf.int32, "tokens": tf.string, "alignments": tf.float32}
         self.dtypes |= {"window_centres": tf.float32} if is_local else {}
 
@@ -104,7 +105,7 @@ class Details:
         positions += tf.gather_nd(_flat.before_in_row(sizes, rows, batch), entries["places"][:, :2])
         lengths = _flat.totals(sizes, rows, batch)
         steps = tf.maximum(tf.reduce_max(lengths), 1)
-        steps = _limits.within_reply(steps, batch, n_best, steps, self.width)
+        steps = limits.within_reply(steps, batch, n_best, steps, self.width)
         places = tf.stack([tf.gather(rows, segments), ranks, positions], 1)
         picks = tf.scatter_nd(places, tf.range(tf.size(ranks)) + 1, [batch, n_best, steps])
         picks = tf.where(exists[..., None], picks, 0)

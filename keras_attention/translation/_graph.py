@@ -6,7 +6,8 @@ import keras
 import tensorflow as tf
 import tensorflow_text
 
-from keras_attention._backend import loops
+from keras_attention._backend import limits, loops
+from keras_attention._backend.groups import in_groups
 from keras_attention._core import reserved
 from keras_attention._core.tensors import MINUS_INFINITY, Nest, Tensor
 from keras_attention.errors import InputError
@@ -16,15 +17,15 @@ from keras_attention.search._calling import cache_key, check_search
 from keras_attention.search._engine import replay, run_search
 from keras_attention.search._result import Found
 from keras_attention.text._conventions import SWITCHES
-from keras_attention.translation import _flat, _forcing, _limits, _tokens
+from keras_attention.translation import _flat, _forcing, _tokens
 from keras_attention.translation._atoms import Switches, clean
 from keras_attention.translation._details import Details
-from keras_attention.translation._groups import in_groups
 from keras_attention.translation._reading import Items, Source, read
 from keras_attention.translation._shortlist import Shortlist
 from keras_attention.translation._tokens import Tokens
 from keras_attention.translation._writing import write
 
+_MOST_REPETITION = 32
 _FLAGS = (*SWITCHES, "taught")
 _OF_SEGMENTS = {"texts": tf.string, "scores": tf.float32, "lengths": tf.int32}
 _OF_SEGMENTS |= {"cut": tf.bool, "unread": tf.bool}
@@ -42,12 +43,14 @@ class Graph:
         if search.max_length is None and translator.max_output_length is not None:
             longest = max(translator.max_output_length + 1, search.min_length)  # with the end id
             self._search = dataclasses.replace(search, max_length=longest)
+        if translator.treatments.trim_repeats and search.max_repetition is None:
+            self._search = dataclasses.replace(self._search, max_repetition=_MOST_REPETITION)
         self._shortlist = _shortlist_for(translator, search)
         self._attention = self._model.decoder.attention
         self._is_local = self._attention is not None and self._attention.window.is_local
         level = self._shortlist and self._shortlist.level
-        limits = (self._max_length, self._model.length_margin)
-        self.key = (cache_key(self._search), *limits, level, self._conventions)
+        lengths = (self._max_length, self._model.length_margin)
+        self.key = (cache_key(self._search), *lengths, level, self._conventions)
 
     def answer(self, name: str, seed: Tensor | None, flags: Tensor, *texts: Tensor) -> Nest:
         on = dict(zip(_FLAGS, tf.unstack(flags, len(_FLAGS)), strict=True))
@@ -57,8 +60,8 @@ class Graph:
         )
         size = tf.add_n([tf.reduce_sum(tf.cast(tf.strings.length(x), tf.int64)) for x in texts])
         batch = tf.size(texts[0])
-        text = _limits.checked(
-            texts[0], batch, size, _limits.MOST_BYTES * len(texts), "bytes of text"
+        text = limits.checked(
+            texts[0], batch, size, limits.MOST_BYTES * len(texts), "bytes of text"
         )
         if name == "score":
             outputs = self._score(clean(text, on), clean(texts[1], on))
@@ -72,7 +75,7 @@ class Graph:
 
     def _translate(self, source: Source, seed: Tensor, on: Switches, detailed: bool) -> Nest:
         rows, sizes, batch = source.segments.rows, source.segments.sizes, tf.size(source.tails)
-        sizes = _limits.checked(sizes, batch, tf.reduce_sum(sizes), _limits.MOST_TOKENS, "tokens")
+        sizes = limits.checked(sizes, batch, tf.reduce_sum(sizes), limits.MOST_TOKENS, "tokens")
         details = Details(source, self._search.n_best, self._is_local) if detailed else None
         found, places = in_groups(
             sizes,
@@ -187,8 +190,8 @@ class Graph:
                 outputs[name] = tf.pad(outputs[name], axes[: len(outputs[name].shape)])
             return outputs
 
-        sizes = _limits.within_reply(tf.maximum(*lengths), batch, *widths)
-        sizes = _limits.checked(sizes, batch, tf.reduce_sum(sizes), _limits.MOST_TOKENS, "tokens")
+        sizes = limits.within_reply(tf.maximum(*lengths), batch, *widths)
+        sizes = limits.checked(sizes, batch, tf.reduce_sum(sizes), limits.MOST_TOKENS, "tokens")
         names = ["score", "alignments", "window_centres"]
         names = names[: 1 + (self._attention is not None) + self._is_local]
         found, places = in_groups(sizes, of_group, dict.fromkeys(names, tf.float32))

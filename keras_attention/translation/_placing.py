@@ -68,7 +68,7 @@ def place(items: Items, weights: Tensor, allowed: Tensor, ends: Tensor) -> tuple
 
 
 def _partners(items: Items, nesting: Tensor) -> Tensor:
-    """The other tag of each element that holds none of its own name. Other items have themselves."""
+    """The other tag of each element that holds none of its own name. Others have themselves."""
     names = tf.strings.regex_replace(
         tf.where(items.is_tag, items.written, ""), _rules.TAG_NAME, r"\1"
     )

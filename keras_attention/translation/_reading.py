@@ -84,7 +84,7 @@ def read(
     sizes = _flat.totals(tf.ones_like(numbers), numbers, tf.size(firsts))
     starts = tf.cumsum(sizes, exclusive=True) + 1
     own = (atoms.rows, atoms.gaps, atoms.runs_on, atoms.in_capitals, atoms.is_lone_word)
-    segments = Segments(*(tf.gather(x, firsts) for x in own), starts, sizes)
+    segments = Segments._make([*(tf.gather(x, firsts) for x in own), starts, sizes])
     # Past a cut, or in a blank text, no spacing is left to keep.
     segments = segments._replace(gaps=tf.where(sizes > 0, segments.gaps, ""))
     closing = tf.where(tf.equal(atoms.written, "") & ~atoms.starts, atoms.gaps, "")

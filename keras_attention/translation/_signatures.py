@@ -7,9 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_attention._backend import loops
+from keras_attention._backend import limits, loops
 from keras_attention._core.tensors import Nest
 from keras_attention._storage.saved_models import SignatureFunction
+from keras_attention.errors import InputError
 from keras_attention.models._decoding import projected_inputs
 from keras_attention.search import Search
 from keras_attention.search._calling import draw_seed, fixed_seed
@@ -29,7 +30,12 @@ def run_signature(
     texts = [_tokens.as_tensor(inputs[key]) for key in SIGNATURES[name]]
     arguments = [tf.constant(draw_seed(search)), tf.constant(graph.flags), *texts]
     function = functools.partial(graph.answer, name)
-    outputs = compiled.run((name, *graph.key), function, arguments, translator.weights)
+    try:
+        outputs = compiled.run((name, *graph.key), function, arguments, translator.weights)
+    except tf.errors.InvalidArgumentError as error:
+        if refusal := limits.REFUSAL.search(error.message):
+            raise InputError(refusal[0]) from None
+        raise
     return {output: tensor.numpy() for output, tensor in outputs.items()}
 
 

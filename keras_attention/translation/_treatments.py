@@ -40,7 +40,7 @@ class Treatments:
         keep_numbers: Carry over numbers as they are written. It needs the lessons.
         keep_names: Carry over names that the corpus does not translate. It needs the lessons.
         keep_wordless: Leave a text without words unchanged.
-        trim_repeats: Answer a single word without repeating it.
+        trim_repeats: Answer a single word once, and end a translation that only repeats itself.
         taught: Whether the model was trained on the lessons.
     """
 

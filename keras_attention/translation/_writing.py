@@ -19,7 +19,7 @@ _ENDS_WORD = rf"(?s).*(?:{_rules.LETTER}|[\pM\pN])"
 
 
 class Written(NamedTuple):
-    """`(rows, places)`: a hypothesis's tokens and its source's marks, in order, and then padding."""
+    """`(rows, places)`: a hypothesis's tokens and its source's marks, in order, then padding."""
 
     gaps: Tensor
     texts: Tensor

@@ -58,7 +58,10 @@ def test_every_op_is_in_the_stock_server_and_none_needs_python_or_xla(meta_graph
     nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
     ops = {node.op for node in nodes} - {function.signature.name for function in functions}
     assert {"SentencepieceTokenizeOp", "While"} <= ops, "the walk must reach inside functions"
-    assert {op for op in ops if not hasattr(tf.raw_ops, op)} <= SENTENCEPIECE_OPS
+    assert {op for op in ops if not hasattr(tf.raw_ops, op)} <= {
+        *SENTENCEPIECE_OPS,
+        "NormalizeUTF8",
+    }
     assert [op for op in ops if "PyFunc" in op or "Xla" in op] == []
     for part in (*nodes, *functions):
         assert "_XlaMustCompile" not in part.attr or not part.attr["_XlaMustCompile"].b

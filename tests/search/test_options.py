@@ -95,6 +95,24 @@ def test_a_wide_beam_finds_the_best_of_all_that_is_allowed(options):
         assert len(set(hypotheses(result, row))) == 8
 
 
+def test_a_hypothesis_that_only_repeats_itself_is_ended_at_the_next_look():
+    logits = tables(12)
+    logits[:6, ..., END] -= 30
+    free, ended = (
+        decode(search.Greedy(max_length=20, max_repetition=count), logits) for count in (None, 4)
+    )
+    for row in range(len(logits)):
+        (whole,) = hypotheses(free, row)
+        new = [at for at in range(20) if at < 2 or not repeats_at(whole, at)]
+        looks = [at for at in range(8, len(whole), 4) if not set(range(at - 4, at)) & set(new)]
+        assert hypotheses(ended, row) == [(*whole[: looks[0]], END) if looks else whole]
+    assert 0 < (ended.lengths < free.lengths).sum() < len(logits)
+
+
+def repeats_at(tokens, end):
+    return tokens[end - 2 : end + 1] in [tokens[at - 2 : at + 1] for at in range(2, end)]
+
+
 def plain_beam_search(logits, width, limit):
     running, finished = [()], []
     while running:

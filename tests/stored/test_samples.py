@@ -101,7 +101,7 @@ def test_the_samples_hold_every_class(tmp_path):
     configs = (zipfile.ZipFile(path).read("config.json") for path in tmp_path.glob("*/*.keras"))
     held = set(re.findall(r"keras_attention>(\w+)", b"".join(configs).decode()))
     public = {*layers.__all__, *scores.__all__, *windows.__all__, "Seq2Seq", "Generator"}
-    public |= {*translation.__all__, "Beam"}
+    public |= {*translation.__all__, "Beam"} - {"Treatments"}  # a part of a translator's config
     assert public - held == {cls.__name__ for cls in BASES}  # which cannot be saved
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from keras_attention.corpora._corpus import Pair
+from keras_attention.text import _model1
 from keras_attention.training import _lexicon, _shortlisting
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.translation import Translator
@@ -26,7 +27,7 @@ def coded_pairs(count, words=200):
 
 def test_probabilities_are_those_of_model_1():
     pairs, expected = coded_pairs(20, words=6), collections.defaultdict(lambda: 1.0)
-    for _ in range(_lexicon._ROUNDS):
+    for _ in range(_model1._ROUNDS):
         counts, totals = collections.Counter(), collections.Counter()
         for source, target in pairs:
             for t in target:
@@ -35,7 +36,7 @@ def test_probabilities_are_those_of_model_1():
                     counts[s, t] += share
                     totals[s] += share
         expected = {(s, t): count / totals[s] for (s, t), count in counts.items()}
-    sources, targets, found = _lexicon.translation_probabilities(pairs, 16)
+    sources, targets, found = _model1.translation_probabilities(pairs, 16)
     keys = zip(sources, targets, strict=True)
     assert dict(zip(keys, found, strict=True)) == pytest.approx(expected)
 
@@ -55,9 +56,9 @@ def test_each_level_has_every_translation_and_keeps_to_its_size(monkeypatch):
 
 
 def test_only_the_start_of_a_large_corpus_is_read(monkeypatch):
-    monkeypatch.setattr(_lexicon, "_MOST_MEETINGS", 100)
+    monkeypatch.setattr(_model1, "_MOST_MEETINGS", 100)
     pairs = iter(coded_pairs(100))
-    _lexicon.translation_probabilities(pairs, 404)
+    _model1.translation_probabilities(pairs, 404)
     assert len(list(pairs)) >= 75
 
 

@@ -1,4 +1,6 @@
-"""The bounds on the work and the reply of one call. A single text is always answered."""
+"""The bounds on the work and the reply of one call. A single row is always answered."""
+
+import re
 
 import tensorflow as tf
 
@@ -7,11 +9,12 @@ from keras_attention._core.tensors import Tensor
 MOST_BYTES = 2**21
 MOST_TOKENS = 2**17
 MOST_WEIGHTS = 2**24
+REFUSAL = re.compile(r"One call may have at most \d[^\]]*")
 
 
 def checked(values: Tensor, rows: Tensor, amount: Tensor, most: int, what: str) -> Tensor:
     """`values`, unless a call of several `rows` has more than `most` of something."""
-    message = f"One call may have at most {most:,} {what}. Send fewer texts at a time."
+    message = f"One call may have at most {most:,} {what}. Send fewer rows at a time."
     fits = (tf.cast(amount, tf.int64) <= most) | (rows <= 1)
     with tf.control_dependencies([tf.raw_ops.Assert(condition=fits, data=[message])]):
         return tf.identity(values)

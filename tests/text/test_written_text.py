@@ -1,0 +1,241 @@
+"""What a translator's graph does about text as people write it."""
+
+import itertools
+import re
+import unicodedata
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from keras_attention._backend import limits
+from keras_attention.errors import InputError, TruncationWarning
+from keras_attention.search import Beam, Greedy
+from keras_attention.text._conventions import SWITCHES
+from keras_attention.text._spelling import spellings
+from keras_attention.translation._signatures import run_signature
+from tests.support.echo import echo
+
+pytestmark = pytest.mark.tensorflow
+
+TWO_BEST = Beam(2, n_best=2)
+DOG_TO_MAN = {"▁dog": "▁man"}
+
+
+def answer(text, **options):
+    return echo(**options).translate([text], Greedy())[0]
+
+
+def run(signature, search, **inputs):
+    translator = echo(trim_repeats=False)
+    return run_signature(translator, translator._compiled_signatures, search, signature, inputs)
+
+
+def segments(text, **options):
+    """The sentences that the model read: written backwards, each one's last word comes first."""
+    alignment = echo(backwards=True, **options).align(text, search=TWO_BEST)
+    order = alignment.weights[:-1].argmax(axis=1)
+    ends = order[np.diff(order, prepend=-1) > 0] + 1
+    tokens = [x.text if x.part == 1 else "" for x in spellings(alignment.source_tokens)]
+    return ["".join(tokens[a:b]).strip() for a, b in itertools.pairwise([0, *ends])]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["A dog runs.", "A man sings!", "The dog?", "Two men play."],
+        ["Dr. Lee and J. K. Smith pay 3.50 for a dog, e.g. a red one.", "The U.S. dog runs."],
+        ["The man is at No. 5 in Paris.", "A dog runs..."],
+        ['A man says "no."', "The dog is 25.", "A man sings."],
+        ["Es war am 3. Mai in Paris."],
+        ["The dog is the man's.", "A man sings."],
+    ],
+)
+def test_sentences_are_read_one_by_one(sentences):
+    assert segments(" ".join(sentences)) == sentences
+
+
+def test_sentences_need_neither_spaces_nor_capitals():
+    assert segments("狗在跑。男人在唱歌。") == ["狗在跑。", "男人在唱歌。"]
+    assert segments("a dog runs . a man sings .") == ["a dog runs .", "a man sings ."]
+
+
+def test_a_summariser_reads_its_whole_paragraph():
+    text = "A dog runs. A man sings.\nTwo men play."
+    assert segments(text, split_sentences=False, split_lines=False) == [text.replace("\n", " ")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "  A dog runs.\r\n\r\n\tA dog runs.  A dog runs.\u2028A dog\n",
+        "狗在跑。狗在跑。",
+        "- A dog\n- A dog\n\n## A dog",
+        "<ul><li>A dog</li> <li>A dog<br>A dog</li></ul>",
+        'The <a href="/a dog" title=dog>black dog</a> sees <img alt="a dog"/> a <b><i>dog</i></b>.',
+        "A dog reads {a dog}, {{dog}}, %(dog)s, %1$s, %d, $dog, ${dog} and `a dog`.",
+        "A dog reads www.dog.com/a_dog, https://a.org/?dog=1. A dog reads dog@dog.org.",
+        "A dog 👩‍💻 runs 🇩🇪. 👍🏽❤️",
+        "A dog runs 1,234.5 or 58% at 12:30 with 1, 2, 3, 4, 5 and 6.",
+        "A dog sees Okonkwo, Zoë and McDog.",
+    ],
+)
+def test_only_words_are_translated(text):
+    assert answer(text, writes=DOG_TO_MAN) == re.sub(r"(?<=[Ak] )dog", "man", text).replace(
+        "<i>dog", "<i>man"
+    )
+
+
+@pytest.mark.parametrize("text", ["42", "...", "3.14 %", "😀", "{0}", "<br/>", " - ", "(1)\n(2)"])
+def test_a_text_without_words_is_unchanged(text):
+    assert answer(text, backwards=True) == text
+
+
+def test_invisible_characters_change_nothing():
+    assert answer("\u200eA d\xadog\u200b ru\u200dns.\u202c", writes=DOG_TO_MAN) == "A man runs."
+    assert answer("\u200b") == ""
+
+
+@pytest.mark.parametrize("text", ["می\u200cخواهم", "क्\u200dष", "a 👩\u200d💻"])
+def test_joiners_that_a_script_needs_stay(text):
+    assert answer(text) == text
+
+
+def test_quotes_are_read_as_the_corpus_wrote_them():
+    assert answer("A man’s “no”, «no» and „no“.") == 'A man\'s "no", "no" and "no".'
+
+
+def test_case_is_read_as_the_corpus_wrote_it():
+    assert answer("The Black Dog Runs in Paris", writes=DOG_TO_MAN) == "The black man runs in Paris"
+    shouted = "THE DOG READS {name} AT <b>www.a.org</b>. The dog runs."
+    expected = "THE MAN READS {name} AT <b>www.a.org</b>. The man runs."
+    assert answer(shouted, writes=DOG_TO_MAN) == expected
+
+
+def test_tags_and_kept_spans_move_with_their_words():
+    found = answer("a <b>black dog</b> sees {x} and 58 and <i>men</i> play", backwards=True)
+    assert found == "play <i>men</i> and 58 and {x} sees <b>dog black</b> a"
+
+
+@pytest.mark.parametrize("writes", [{"<0x01>": "▁a"}, {"▁dog": "<0x01>"}, {"▁dog": "<0x06>"}])
+def test_a_span_comes_once_whatever_the_model_writes(writes):
+    found = answer("The dog sees {name} and 58 men.", writes=writes)
+    assert (found.count("{name}"), found.count("58")) == (1, 1) and found.isprintable()
+
+
+def test_a_model_that_was_not_taught_keeps_spans_too():
+    text = "The dog reads {name} and www.a.org on the beach."
+    assert answer(text, taught=False, keep_names=False, keep_numbers=False) == text
+    with pytest.raises(InputError, match=r"`keep_numbers` needs a model .* --keep-numbers"):
+        echo(taught=False)
+
+
+def test_one_word_is_not_repeated():
+    assert answer("dog.", writes={".": "▁dog"}) == "dog"
+    assert answer("dog.", writes={".": "▁dog"}, trim_repeats=False) == "dog dog"
+    assert answer("a dog dog") == "a dog dog"
+
+
+def test_a_translation_that_only_repeats_itself_is_ended():
+    with pytest.warns(TruncationWarning, match="ended at the length limit"):
+        assert answer(" ".join(["a dog"] * 60)) == " ".join(["a dog"] * 32)
+
+
+def test_without_treatments_the_model_reads_the_text_as_it_is():
+    text = "A D\xadOG’S <b>Red</b> {x} 58. 😀"
+    assert answer(text, **dict.fromkeys([*SWITCHES, "taught"], False)) == text
+
+
+WORDS = st.sampled_from(["dog", "men", "runs.", "A", "{x}", "58", "😀", "狗在跑。", "Zoë,"])
+MARKUP = st.recursive(
+    WORDS,
+    lambda inner: st.one_of(
+        st.lists(inner, min_size=2, max_size=3).map(" ".join),
+        st.tuples(st.sampled_from("biu"), inner).map(lambda x: "<{0}>{1}</{0}>".format(*x)),
+    ),
+    max_leaves=8,
+)
+
+
+def tree_of(text):
+    def shape(element):
+        return element.tag, sorted(map(shape, element))
+
+    return shape(ElementTree.fromstring(f"<root>{text}</root>"))
+
+
+@settings(max_examples=60)
+@given(MARKUP, st.booleans())
+def test_markup_stays_well_nested_in_any_order_of_words(text, backwards):
+    found = answer(text, backwards=backwards)
+    assert tree_of(found) == tree_of(text)
+    assert all(found.count(x) == text.count(x) for x in ("{x}", "58", "😀", "Zoë"))
+
+
+ANY_TEXT = st.lists(
+    st.one_of(WORDS, st.sampled_from([" ", "\n", "<b>", "</i>", "\u200b"]), st.text(max_size=2)),
+    max_size=9,
+).map("".join)
+
+
+def visible(text):
+    kept = (x for x in text.replace("▁", "") if unicodedata.category(x) not in ("Cc", "Cf"))
+    return unicodedata.normalize("NFC", "".join("".join(kept).split()))
+
+
+def spelled(tokens):
+    return visible("".join(x.text for x in spellings(tokens[:-1]) if x.part == 1))
+
+
+@settings(max_examples=60)
+@given(st.lists(ANY_TEXT, min_size=1, max_size=3))
+def test_details_spell_the_users_text_and_do_not_depend_on_the_batch(texts):
+    translator = echo(backwards=True)
+    replies = translator._replies("detailed", {"text": texts}, TWO_BEST)
+    for text, reply in zip(texts, replies, strict=True):
+        assert [reply.translation] == translator.translate([text], Greedy())
+        assert spelled(reply.source_tokens) == visible(text)
+        assert spelled(reply.hypotheses[0].tokens) == visible(reply.translation)
+        if reply.source_tokens:
+            np.testing.assert_allclose(reply.hypotheses[0].weights.sum(axis=1), 1, atol=1e-4)
+
+
+def test_links_count_the_words_of_the_text_that_was_sent():
+    text = 'A <a href="x">DOG</a> \u200b runs.\n{a b} sees 58 men.'
+    alignment = echo(restore_case=False).align(text, search=TWO_BEST)
+    sent, got = text.split(), alignment.target.split()
+    linked = [(sent[source], got[target]) for source, target in alignment.links()]
+    assert all(source == target for source, target in linked)
+    assert {"A", "runs.", "sees", "58", "men."} <= {source for source, _ in linked}
+
+
+def test_a_long_text_is_cut_as_a_whole_and_says_so():
+    with pytest.warns(TruncationWarning, match="cut to their first 127 tokens"):
+        assert answer("A dog runs. " * 40) == "A dog runs. " * 31 + "A dog runs"
+
+
+def test_rows_of_unlike_length_come_back_in_order():
+    texts = [" ".join(["a dog"] * count) for count in (60, 1, 0, 30, *range(1, 50), *[2] * 70)]
+    found = run("serving_default", Greedy(), text=texts)["translation"]
+    assert [text.decode() for text in found] == texts
+
+
+def test_an_empty_batch_has_empty_outputs():
+    assert {len(x) for x in run("detailed", TWO_BEST, text=[]).values()} == {0}
+
+
+@pytest.mark.parametrize(
+    ("signature", "rows", "most"),
+    [
+        ("serving_default", ["x" * 4000] * 600, limits.MOST_BYTES),
+        ("serving_default", ["a " * 127] * 1100, limits.MOST_TOKENS),
+        ("detailed", ["a " * 127] + ["a"] * 600, limits.MOST_WEIGHTS),
+        ("score", ["a " * 127] + ["a"] * 1100, limits.MOST_WEIGHTS),
+    ],
+)
+def test_a_call_past_a_limit_is_refused(signature, rows, most):
+    inputs = dict.fromkeys(["source", "target"] if signature == "score" else ["text"], rows)
+    with pytest.raises(InputError, match=f"at most {most:,} "):
+        run(signature, TWO_BEST if signature == "detailed" else Greedy(), **inputs)
