@@ -43,7 +43,7 @@ def figures(translate, pairs, training):
         return metric.corpus_score(texts, [wanted]).score
 
     yield "plain, BLEU", bleu(plain)
-    yield from _paragraphs(translate, bleu, sources, plain, references, chinese)
+    yield from _paragraphs(translate, bleu, sources, references, chinese)
     hidden = translate(_with_invisibles(text, lottery) for text in sources)
     yield "invisible characters, % same answer", _percent(map(str.__eq__, hidden, plain))
 
@@ -69,10 +69,13 @@ def figures(translate, pairs, training):
     yield "one word, % repeated", _percent(map(repeated.search, answers))
 
 
-def _paragraphs(translate, bleu, sources, plain, references, chinese):
+def _paragraphs(translate, bleu, sources, references, chinese):
     def joined(texts, size, between):
         return [between.join(texts[at : at + size]) for at in range(0, len(texts), size)]
 
+    stop = "。" if chinese[0] else "."  # a caption may lack one, but a sentence in a paragraph not
+    sources = [x if re.search(r"[.!?。！？][\"”]?$", x) else x + stop for x in sources]
+    plain = translate(sources)
     gaps = ["" if unspaced else " " for unspaced in chinese]
     for size in (2, 3, 10):
         wanted, singly = (joined(texts, size, gaps[1]) for texts in (references, plain))

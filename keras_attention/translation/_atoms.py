@@ -131,6 +131,10 @@ def find_atoms(texts: Tensor, most: int, on: Switches, conventions: Conventions)
     counts = number | matches(kinds.written, _rules.COUNT)
     for slots, which in ((_rules.NUMBER_SLOTS, slot & counts), (_rules.WORD_SLOTS, slot & ~counts)):
         read = tf.where(which, tf.gather(list(slots), segments.before(which) % len(slots)), read)
+    # An initial or a title takes its full stop along.
+    inner_dot = tf.equal(kinds.written, ".") & ~kinds.spaced & following(kinds.word & ~starts)
+    dotted = name & slot & matches(kinds.written, _rules.ABBREVIATION) & following(inner_dot)
+    written = tf.where(previous(dotted), "", kinds.written + tf.where(dotted, ".", ""))
     # Taking a mark out must neither join two words nor part a word from its full stop.
     hugged = following(kinds.stop | kinds.closer)
     spaced = tf.where(mark, kinds.spaced & ~hugged | loose & following(kinds.word), kinds.spaced)
@@ -140,8 +144,8 @@ def find_atoms(texts: Tensor, most: int, on: Switches, conventions: Conventions)
         rows=kinds.rows,
         segments=segments.numbers,
         gaps=tf.where(on["split_lines"] | ~(kinds.first | kinds.empty), kinds.gaps, ""),
-        written=kinds.written,
-        read=tf.where(mark, "", read),
+        written=written,
+        read=tf.where(mark | previous(dotted), "", read),
         spaced=spaced,
         starts=starts,
         runs_on=sentence & ~heads & matches(kinds.gaps, " ?"),

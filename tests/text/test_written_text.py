@@ -125,6 +125,10 @@ def test_a_span_comes_once_whatever_the_model_writes(writes):
     assert (found.count("{name}"), found.count("58")) == (1, 1) and found.isprintable()
 
 
+def test_an_initial_keeps_its_full_stop():
+    assert answer("Dr. J. Lee sees a dog.", writes={".": "▁dog"}) == "Dr. J. Lee sees a dog dog"
+
+
 def test_a_model_that_was_not_taught_keeps_spans_too():
     text = "The dog reads {name} and www.a.org on the beach."
     assert answer(text, taught=False, keep_names=False, keep_numbers=False) == text
