@@ -26,6 +26,8 @@ class Conventions:
         words: Separated by spaces. Of those that differ only in case, the usual one comes first.
         abbreviations: Separated by spaces, without their full stops.
         apostrophes, quotes: The characters, and the pairs of them, in use, commonest first.
+        openers: The words with which many sentences begin, separated by spaces.
+        ordinals: Whether a number with a full stop may be an ordinal, as in "3. Mai".
         capitalized: Whether sentences begin with a capital.
     """
 
@@ -33,6 +35,8 @@ class Conventions:
     abbreviations: str = ""
     apostrophes: str = "'"
     quotes: str = '""'
+    openers: str = ""
+    ordinals: bool = True
     capitalized: bool = True
 
     def joined(self, later: "Conventions") -> "Conventions":

@@ -23,43 +23,55 @@ LETTER = rf"[^\P{{L}}{UNSPACED}]"
 """Of a script that puts spaces between words."""
 WORD = rf"{LETTER}(?:{LETTER}|[\p{{M}}0-9{_JOINERS}])*"
 UNSPACED_RUN = f"[{UNSPACED}]+"
-NUMBER = r"[$€£¥]?\p{Nd}+(?:[.,:/]\p{Nd}+)*%{0,2}"
+_GROUPED = "[0-9]{1,3}(?:[ \xa0\u202f][0-9]{3})+\\b"
+_AREA_CODE = r"(?:[0-9]{1,3} )?\([0-9]{2,4}\) [0-9]{3}"
+NUMBER = rf"[-+−]?[$€£¥]?(?:{_GROUPED}|{_AREA_CODE}|\p{{Nd}}+)(?:[.,:/–-]\p{{Nd}}+)*%{{0,2}}"
 
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _PRINTF = rf"%(?:[0-9]+\$|\({_NAME}\))?[-+#]?[0-9]*(?:\.[0-9]+)?[lhz]{{0,2}}"
-_URL_END = r"[#$%&*+/-9=@-Z_a-z~\p{Latin}\p{Cyrillic}-]"
-_DOMAIN = r"[A-Za-z0-9-]{1,40}"
+_URL_END = r"(?:[#$%&*+/-9=@-Z_a-z~\p{Latin}\p{Cyrillic}-]|\([!#-'*-;=?-~]*\))"
+_PATH = rf"(?:[!'+-.:;?]|{_URL_END})*{_URL_END}"
+_DOMAIN = r"[\p{Latin}0-9-]{1,40}"
+_TOP_DOMAIN = r"(?:com|org|net|edu|gov|info|io|ai|dev|eu|uk|de|fr|ru|cn|jp)\b(?:\.[a-z]{2}\b)?"
 COUNT = f"{_PRINTF}[diuf]"
 ENTITY = "&#?[A-Za-z0-9]{2,8};"
+QUOTE_ENTITIES = {"'": "&(?:apos|[lr]squo|#0?39|#x27);", '"': "&(?:quot|[lr]dquo|#0?34);"}
+SPACE_ENTITY = "&(?:nbsp|#160);"
 PLACEHOLDER = "|".join(
     [
-        f"{_PRINTF}[diufsxXegcr@]|%[0-9]",
+        f"{_PRINTF}[diufsxXegcr@]|%[0-9]+",
         rf"[$%]?\{{\{{?[^{{}}{LINE_ENDS}]*\}}\}}?|\$\({_NAME}\)|[$@#]{_NAME}",
-        rf"(?:[a-z]{{2,8}}://|www\.|mailto:)(?:(?:[!#-;=?-~]|{_URL_END})*{_URL_END})",
-        rf"[A-Za-z0-9][A-Za-z0-9._+-]{{0,63}}@{_DOMAIN}(?:\.{_DOMAIN})+",
-        rf"(?:{_DOMAIN}\.){{1,3}}(?:com|org|net|edu|gov|io)\b(?:/[!#-;=?-~]*{_URL_END})?",
-        *(f"<{tag}[^<>]*>[^<]*</{tag}>" for tag in ("code", "kbd", "script", "style")),
+        rf"(?:[a-z]{{2,8}}://|www\.|mailto:){_PATH}",
+        rf"[\p{{Latin}}0-9][\p{{Latin}}0-9._+-]{{0,63}}@{_DOMAIN}(?:\.{_DOMAIN})+",
+        rf"(?:{_DOMAIN}\.){{1,3}}{_TOP_DOMAIN}(?:/(?:{_PATH})?)?",
+        *(f"<{tag}[^<>]*>(?s:.*?)</{tag}>" for tag in ("code", "kbd", "script", "style")),
         f"`[^`{LINE_ENDS}]+`",
         ENTITY,
     ]
 )
 """What stands for a word, and is never translated."""
 
-_ATTRIBUTES = r"(?:[ \t\r\n][^<>]*)?"
-TAG = f"</?[A-Za-z0-9][A-Za-z0-9:_.-]*{_ATTRIBUTES}/?>|<![^<>]*>"
+_ATTRIBUTES = r"""(?:[ \t\r\n](?:="[^"]*"|='[^']*'|[^<>])*)?"""
+LINK_END, BOLD = rf"\]\([^(){BLANKS}]+(?:\([^()]*\))?\)", r"\*\*"  # of Markdown
+TAG = "|".join(
+    [f"</?[A-Za-z0-9][A-Za-z0-9:_.-]*{_ATTRIBUTES}/?>|<!--(?s:.*?)-->|<![^<>]*>", LINK_END, BOLD]
+)
+CLOSING_TAG = r"(?s)(?:</|\]).*"
 LONE_TAG = "(?is)<(?:.*/|!.*|(?:img|wbr|input)(?:[^a-z].*)?)>"
-TAG_NAME = "(?s)^</?([A-Za-z0-9:_.-]*).*"
+TAG_NAME = "(?s)^<?/?([A-Za-z0-9:_.*-]*).*"
 BLOCK_TAG = (
     "(?i)</?(?:p|br|hr|div|h[1-6]|[uod]l|li|d[td]|table|t[rdh]|t?(?:head|body)|blockquote|pre|title"
     f"|html|section|article|header|footer|nav|option|button|(?:fig)?caption){_ATTRIBUTES}/?>"
 )
 _SYMBOL = "(?:[^\\P{So}°℃℉№\ufffd]|[\U0001f000-\U0001faff]|[^ ]\ufe0f)"
 EMOJI = f"(?:{_SYMBOL}[\ufe0f\u200d\u20e3\U000e0020-\U000e007f]*)+"
+SIGN = rf"{EMOJI}|\[[0-9]{{1,3}}\]|{SPACE_ENTITY}"
+"""What stands between words, and takes no part in their sentence."""
 BULLET = "#+|[-*+•‣>]"
 
 WIDE_STOPS = "。！？｡"
-STOP = f"[.!?…؟۔।॥։።{WIDE_STOPS}]+"
-CLOSER = r"""["'”“’»«)\]」』）》,;:，、]"""
+STOP = f"[.!?…؟۔।॥։።{WIDE_STOPS}]+(?: \\.)*"
+CLOSER = r"""['’)\]」』）》,;:，、]"""
 OPENER = r"""["'“„‘«(\[:–—-]"""
 ABBREVIATION = (
     r"\p{Lu}|\p{Ll}|[B-DF-HJ-NP-TV-XZb-df-hj-np-tv-xz][b-df-hj-np-tv-xz]+"
@@ -72,7 +84,10 @@ APOSTROPHES = "'’‘"
 QUOTE_PAIRS = ('""', "“”", "„“", "«»", "»«", "„”")
 QUOTES = "".join(sorted(set("".join(QUOTE_PAIRS))))
 
-ATOM = "|".join([PLACEHOLDER, TAG, EMOJI, NUMBER, WORD, UNSPACED_RUN, STOP, "#+", f"[^{BLANKS}]"])
+_NO_CODE = f"{WORD}`{WORD}|``"  # an accent for an apostrophe, and TeX's quotes
+ATOM = "|".join(
+    [PLACEHOLDER, TAG, SIGN, NUMBER, _NO_CODE, WORD, UNSPACED_RUN, STOP, "#+", f"[^{BLANKS}]"]
+)
 """A text is a row of these, with blanks between some."""
 
 WORD_SLOTS, NUMBER_SLOTS = "\x01\x02\x03\x04", "\x05\x06\x07\x08"

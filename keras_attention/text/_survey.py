@@ -23,7 +23,7 @@ _LEAST_WORDS = 150  # different ones; dates, digits and phonemes have fewer
 _LEAST_INFORMATION = 0.55  # of the sources', in the targets; a summary has less
 _LEAST_CASES = 20
 _WELL_KNOWN = 10  # uses of a name
-_LEAST_PIECES = 500
+_LEAST_PIECES, _COMMONEST_WORDS = 500, 200
 
 pattern = functools.cache(regex.compile)
 
@@ -77,7 +77,8 @@ def switches_for(sample: Sequence[TextPair]) -> dict[str, bool]:
 
 
 def _survive(kind: str, sample: Sequence[TextPair]) -> bool:
-    kept = [x in target for source, target in sample for x in pattern(kind).findall(source)]
+    spans = ((x, target) for source, target in sample for x in pattern(kind).findall(source))
+    kept = [x in target for x, target in spans if not pattern(_rules.ENTITY).fullmatch(x)]
     return len(kept) < _LEAST_CASES or sum(kept) >= len(kept) / 2
 
 
@@ -107,8 +108,13 @@ def conventions_of(sample: Sequence[TextPair]) -> Conventions:
         x: len(pattern(f"{x[0]}[^{_rules.QUOTES}\n]+{x[1]}").findall(text))
         for x in _rules.QUOTE_PAIRS
     }
+    entities = collections.Counter(pattern(_rules.ENTITY).findall(text))
+    escapes = [x for x, n in entities.items() if n >= max(3, 0.002 * len(sample))]
+    inside, last = (len(pattern(rf"\b\d\d?\.{x}").findall(text)) for x in (r" \p{L}", "\n"))
     return Conventions(
-        words=" ".join(known[:_MOST_WORDS]),
+        words=" ".join(known[:_MOST_WORDS] + escapes),
+        openers=" ".join(x for x, n in first.items() if n >= 0.01 * len(sample)),
+        ordinals=inside >= max(3, 0.3 * last),
         abbreviations=" ".join(x for x, n in dotted.items() if n >= max(3, 0.7 * uses[x])),
         apostrophes=_usual({x: text.count(x) for x in _rules.APOSTROPHES}),
         quotes=_usual(quoted),
@@ -137,7 +143,9 @@ def from_vocabulary(
     written = worded - set(unwritten)
     prose = len(written) >= _LEAST_PIECES and bool(characters & set(".।۔" + _rules.WIDE_STOPS))
     # A summariser writes the language that it reads.
-    translates = prose and len(written) < 0.85 * len(worded)
+    stems = {piece[:end] for piece in pieces for end in range(len(piece))}
+    commonest = [at for at in sorted(worded) if pieces[at] not in stems][:_COMMONEST_WORDS]
+    translates = prose and len(written.intersection(commonest)) < 0.85 * len(commonest)
     invisible = pattern(_rules.INVISIBLE[0][0]).search("".join(characters))
     switches = dict.fromkeys(("match_quotes", "restore_case"), prose)
     switches |= dict.fromkeys(("split_sentences", "keep_markup", "keep_wordless"), translates)
@@ -145,10 +153,12 @@ def from_vocabulary(
 
     starts = [at for at in sorted(worded) if pieces[at].startswith(SPACE)]
     starts.sort(key=lambda at: (at in written, not pieces[at].islower()))
-    escapes = [name for name in ("apos", "quot", "amp") if name in pieces]  # of Moses's tokenizer
+    is_moses = "apos" in pieces or "quot" in pieces
+    escapes = ["&apos;", "&quot;", "&amp;"] * is_moses
+    pairs = (*_rules.QUOTE_PAIRS, *(2 * x for x in _rules.QUOTES))  # none that it holds is replaced
     return switches | {"drop_invisible": not invisible}, Conventions(
         words=" ".join([*(pieces[at][1:] for at in starts), *escapes]),
         apostrophes=_usual({x: x in characters for x in _rules.APOSTROPHES}),
-        quotes=_usual({x: set(x) <= characters for x in _rules.QUOTE_PAIRS}),
+        quotes="".join(x for x in pairs if set(x) <= characters) or pairs[0],
         capitalized=any(map(str.isupper, characters)),
     )

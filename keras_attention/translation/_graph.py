@@ -18,8 +18,9 @@ from keras_attention.search._engine import replay, run_search
 from keras_attention.search._result import Found
 from keras_attention.text._conventions import SWITCHES
 from keras_attention.translation import _flat, _forcing, _tokens
-from keras_attention.translation._atoms import Switches, clean
+from keras_attention.translation._atoms import clean
 from keras_attention.translation._details import Details
+from keras_attention.translation._kinds import Switches
 from keras_attention.translation._reading import Items, Source, read
 from keras_attention.translation._shortlist import Shortlist
 from keras_attention.translation._tokens import Tokens

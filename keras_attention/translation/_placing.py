@@ -21,7 +21,9 @@ RANKS = 4
 def nesting_of(items: Items) -> Tensor:
     """1 at an opening tag, -1 at a closing one, and otherwise 0."""
     nests = items.is_tag & ~matches(items.written, _rules.LONE_TAG)
-    return tf.where(nests, tf.where(matches(items.written, "(?s)</.*"), -1, 1), 0)
+    bold = matches(items.written, _rules.BOLD)
+    closes = matches(items.written, _rules.CLOSING_TAG) | bold & tf.equal(_flat.count(bold) % 2, 0)
+    return tf.where(nests, tf.where(closes, -1, 1), 0)
 
 
 def place(items: Items, weights: Tensor, allowed: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:

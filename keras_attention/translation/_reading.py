@@ -11,8 +11,9 @@ from keras_attention.text import _rules
 from keras_attention.text._conventions import Conventions
 from keras_attention.text._spelling import BYTE, SPACE
 from keras_attention.translation import _flat, _tokens
-from keras_attention.translation._atoms import Atoms, Switches, clean, find_atoms
+from keras_attention.translation._atoms import Atoms, clean, find_atoms
 from keras_attention.translation._flat import matches
+from keras_attention.translation._kinds import Switches
 
 
 class Items(NamedTuple):

@@ -125,6 +125,7 @@ def _set_apart(gaps: Tensor, texts: Tensor, kept: Tensor, loose: Tensor) -> Tens
     ends = matches(texts, _ENDS_WORD) | kept & matches(texts, "(?s).*}")
     begins = matches(texts, _BEGINS_WORD) | kept & matches(texts, "(?s)[{%$@].*")
     fused = previous(ends) & begins & (kept | previous(loose)) & ~(loose & previous(loose))
+    gaps = tf.where(previous(loose & matches(texts, _rules.SPACE_ENTITY)) & ~loose, "", gaps)
     return tf.where(fused & tf.equal(gaps, ""), " ", gaps)
 
 

@@ -38,7 +38,7 @@ def test_the_flag_cuts_it_and_that_is_reported(run, tmp_path):
     succeed("export", run, tmp_path, *flags)
     (reply,) = run_native([(tmp_path / "1", {"text": ["red", ""]}, "serving_default")])
     assert reply["truncated"] == reply["output_truncated"] == [True, False]
-    assert "search is fixed" in refusal("translate", tmp_path, run.parent / "red", *flags[:2])
+    assert "settings are fixed" in refusal("translate", tmp_path, run.parent / "red", *flags[:2])
     with pytest.warns(TruncationWarning, match="1 of 1 translations were ended"):
         Translator.load(run).translate(["red"], search.Greedy(max_length=6))
 

@@ -126,7 +126,7 @@ def test_a_server_that_is_down_is_named(tmp_path):
 def test_the_beam_of_an_export_is_fixed(tmp_path, exported, address):
     file = write_dates(tmp_path / "dates", 2)[0]
     for model in (exported, f"grpc://{address}/dates"):
-        assert "search is fixed" in refusal("translate", model, file, "--beam", 2)
+        assert "settings are fixed" in refusal("translate", model, file, "--beam", 2)
         assert "--no-shortlist cannot" in refusal("translate", model, file, "--no-shortlist")
 
 

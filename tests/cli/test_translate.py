@@ -131,7 +131,7 @@ def test_json_and_n_best_agree(tmp_path, url, one_by_one):
     answers = list(map(json.loads, succeed(*command, "--json").out.splitlines()))
     assert [answer["source"] for answer in answers] == lines
     assert [answer["translation"] for answer in answers[:4]] == [*one_by_one[:3], ""]
-    assert succeed(*command).out.splitlines() == [
+    assert succeed(*command).out.split("\n")[:-1] == [
         "\t".join(x["translation"] for x in answer["hypotheses"]) for answer in answers
     ]
     hypotheses = answers[0]["hypotheses"]

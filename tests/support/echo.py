@@ -17,6 +17,7 @@ LINES = [
     'A man says "no" to the dog in Paris.',
     "Two men play chess, and a woman sings.",
     "The woman reads a book at No. 5 in Paris.",
+    "Es war am 3. Mai.",
     "狗在跑。男人在唱歌。",
 ]
 POSITIONS = 128

@@ -48,6 +48,7 @@ PAIRS = list(sentences(1000))
             {"keep_numbers", "keep_wordless"},
         ),
         ([(f"<b>{x}</b>", y) for x, y in PAIRS], {"keep_markup"}),
+        ([(f"&quot;{x}&quot;", y) for x, y in PAIRS], set()),
         ([(x.title(), y) for x, y in PAIRS], {"keep_names"}),
         (summaries(), SWITCHES.keys() - {"drop_invisible", "match_quotes", "restore_case"}),
         (
@@ -59,7 +60,17 @@ PAIRS = list(sentences(1000))
             SWITCHES.keys() - {"drop_invisible", "split_lines"},
         ),
     ],
-    ids=["prose", "numbers", "other numbers", "no tags", "nouns", "summaries", "dates", "sounds"],
+    ids=[
+        "prose",
+        "numbers",
+        "other numbers",
+        "no tags",
+        "escapes",
+        "nouns",
+        "summaries",
+        "dates",
+        "sounds",
+    ],
 )
 def test_the_corpus_decides(corpus, off):
     assert {name for name, on in _survey.switches_for(corpus).items() if not on} == off
@@ -104,7 +115,7 @@ def test_treatments_are_saved_with_the_translator(tokenizer, tmp_path):
     ("words", "unwritten", "on"),
     [
         (2000, range(900), SWITCHES.keys() - {"keep_names", "keep_numbers"}),
-        (2000, (), {"drop_invisible", "match_quotes", "restore_case"}),
+        (2000, range(1000, 2000), {"drop_invisible", "match_quotes", "restore_case"}),
         (60, range(30), {"drop_invisible", "split_lines"}),
     ],
     ids=["translator", "summariser", "dates"],

@@ -49,6 +49,9 @@ def segments(text, **options):
         ["Dr. Lee and J. K. Smith pay 3.50 for a dog, e.g. a red one.", "The U.S. dog runs."],
         ["The man is at No. 5 in Paris.", "A dog runs..."],
         ['A man says "no."', "The dog is 25.", "A man sings."],
+        ["So do I.", "A dog is in room B.", "A man sings at 10 p.m.", "The dog runs."],
+        ["A dog runs . . . and sings.", "A dog runs."],
+        ['" A dog runs. "', '" A dog runs ! " says a man.'],
         ["Es war am 3. Mai in Paris."],
         ["The dog is the man's.", "A man sings."],
     ],
@@ -59,6 +62,8 @@ def test_sentences_are_read_one_by_one(sentences):
 
 def test_sentences_need_neither_spaces_nor_capitals():
     assert segments("狗在跑。男人在唱歌。") == ["狗在跑。", "男人在唱歌。"]
+    quoted = ["狗在跑。", "“男人在唱歌？”", "狗在跑。"]
+    assert segments("".join(quoted), match_quotes=False) == quoted
     assert segments("a dog runs . a man sings .") == ["a dog runs .", "a man sings ."]
 
 
@@ -79,6 +84,11 @@ def test_a_summariser_reads_its_whole_paragraph():
         "A dog reads www.dog.com/a_dog, https://a.org/?dog=1. A dog reads dog@dog.org.",
         "A dog 👩‍💻 runs 🇩🇪. 👍🏽❤️",
         "A dog runs 1,234.5 or 58% at 12:30 with 1, 2, 3, 4, 5 and 6.",
+        "A dog runs -5, 1 000 000, 3-4 or +1 (555) 123-4567 for %10.",
+        "A dog reads josé@dog.org, dog.co.uk and https://a.org/wiki/Dog_(dog) (at www.a.org/dog).",
+        '<a title="a > dog">A dog</a><!-- a > dog --> sees <code><b>a</b> <dog</code>.',
+        "A dog sees [the black dog](http://a.org/dog) and **the black dog** &amp; a&nbsp;book.",
+        "A man`s black dog sees a man`s book.",
         "A dog sees Okonkwo, Zoë and McDog.",
     ],
 )
@@ -86,6 +96,19 @@ def test_only_words_are_translated(text):
     assert answer(text, writes=DOG_TO_MAN) == re.sub(r"(?<=[Ak] )dog", "man", text).replace(
         "<i>dog", "<i>man"
     )
+
+
+@pytest.mark.parametrize(
+    "between", [" </i><i>", "</i><i>", "</i><i> ", "</i>&nbsp; <i>", "</i>[1] <i>", "</i>\u00a0<i>"]
+)
+def test_markup_hides_no_end_of_a_sentence(between):
+    text = f"<i>A dog runs!{between}A man runs!</i>"
+    assert answer(text) == text
+    assert re.findall("dog|man", answer(text, backwards=True)) == ["dog", "man"]
+
+
+def test_an_entity_for_a_quote_is_read_as_one():
+    assert answer("A man&#39;s &quot;no&quot;.") == 'A man\'s "no".'
 
 
 @pytest.mark.parametrize("text", ["42", "...", "3.14 %", "😀", "{0}", "<br/>", " - ", "(1)\n(2)"])
