@@ -108,7 +108,7 @@ def problem_of(
             mix with any copies.
     """
     decoder, (memory, mask, given) = model.decoder, encode(model, source)
-    project = model.projection.projector() if logits else lambda outputs: outputs
+    project = model.projection.projector() if logits else None
     copies = logits and model.copy
 
     def step(ids: Tensor, state: Nest, context: Nest, index: Tensor) -> Nest:
@@ -118,7 +118,8 @@ def problem_of(
         weights = mean_of_heads(traces[0]["weights"], 2) if traces else None
         new = tree.map_structure(lambda x, old: ops.cast(x, old.dtype), new, state)
         if not copies:
-            return project(outputs), weights, new
+            return outputs, weights, new
+        assert project
         source_ids = for_each_row(context[1], ops.shape(ids)[0])
         return model.copier.mix(project(outputs), outputs, weights, source_ids), weights, new
 
@@ -141,6 +142,7 @@ def problem_of(
         end_id=model.end_id,
         default_limits=_SOURCE_LENGTHS * lengths + model.length_margin,
         room=_SOURCE_LENGTHS * largest(ops.shape(x)[1] for x in masks) + model.length_margin,
+        project=None if copies else project,
     )
 
 
@@ -151,9 +153,10 @@ def ensemble_of(problems: Sequence[Problem]) -> Problem:
 
     def step(ids: Tensor, states: Nest, contexts: Nest, index: Tensor) -> Nest:
         parts = zip(problems, states, contexts, strict=True)
-        logits, weights, states = zip(
+        outputs, weights, states = zip(
             *(x.step(ids, state, context, index) for x, state, context in parts), strict=True
         )
+        logits = [(x.project or ops.copy)(y) for x, y in zip(problems, outputs, strict=True)]
         logs = ops.stack([ops.log_softmax(ops.cast(x, "float32"), axis=-1) for x in logits])
         return ops.logsumexp(logs, axis=0), weights[0], list(states)
 
@@ -161,6 +164,7 @@ def ensemble_of(problems: Sequence[Problem]) -> Problem:
         context=[problem.context for problem in problems],
         start=lambda *sizes: [problem.start(*sizes) for problem in problems],
         step=step,
+        project=None,
         unread=ops.any(ops.stack([problem.unread for problem in problems]), axis=0),
         default_limits=ops.max(ops.stack([x.default_limits for x in problems]), axis=0),
         room=largest(problem.room for problem in problems),

@@ -136,8 +136,8 @@ class _Engine:
         """The index, the beams and `_hopeful`, once no more than `enough` sentences are that."""
 
         def advance(carried: Nest) -> Nest:
-            index, beams, _ = carried
-            beams = self._advance(index, beams, sentences)
+            index, beams, hopeful = carried
+            beams = self._advance(index, beams, sentences, hopeful)
             return index + 1, beams, self._hopeful(beams, sentences, index + 1)
 
         first = (index, beams, ops.ones_like(sentences.numbers))
@@ -159,23 +159,43 @@ class _Engine:
             state=problem.start(self._rows, longest if loops.FIXED_SHAPES else None),
         )
 
-    def _allowed(
-        self, log_probabilities: Tensor, ids: Tensor, index: Tensor, prefix: Nest
-    ) -> Tensor:
+    def _propose(self, outputs: Tensor, ids: Nest, due: Nest, index: Tensor) -> Nest:
+        """Each row's gains and tokens, and the log-probability of the end id."""
+        problem = self._problem
+        logits = outputs if problem.project is None else problem.project(outputs)
+        log_probabilities = ops.log_softmax(ops.cast(logits, "float32"), axis=-1)
+        gains, tokens = self._search.propose(
+            self._allowed(log_probabilities, ids, due, index),
+            lambda shape: loops.seeded_uniform(shape, ops.stack([self._seed, index])),
+        )
+        return gains, tokens, _column(log_probabilities[:, problem.end_id])
+
+    def _propose_where(self, live: Tensor, rows: Nest, index: Tensor) -> Nest:
+        """`_propose`, without the costly projection for the other rows, which get any values."""
+        chosen = ops.nonzero(live)[0]
+        found = self._propose(*loops.take_rows(rows, chosen), index)
+        return loops.take_rows(found, ops.maximum(ops.cumsum(ops.cast(live, "int32")) - 1, 0))
+
+    def _allowed(self, log_probabilities: Tensor, ids: Nest, due: Nest, index: Tensor) -> Tensor:
         search, banned = self._search, self._never
         if search.min_length > 1:
             banned = ops.where(index + 1 < search.min_length, self._not_yet, banned)
         allowed = log_probabilities + banned
         if search.no_repeat_ngram:
             allowed = ban_repeats(allowed, ids, index, search.no_repeat_ngram)
-        if self._problem.prefix is None:
-            return allowed
-        due = ops.take(prefix, ops.minimum(index, ops.shape(prefix)[1] - 1), axis=1)
-        return force(allowed, log_probabilities, _column(repeat_rows(due, self._rows)))
+        return allowed if self._problem.prefix is None else force(allowed, log_probabilities, due)
 
-    def _advance(self, index: Tensor, beams: _Beams, sentences: _Sentences) -> _Beams:
+    def _due(self, prefix: Nest, index: Tensor) -> Nest:
+        if self._problem.prefix is None:
+            return ()
+        due = ops.take(prefix, ops.minimum(index, ops.shape(prefix)[1] - 1), axis=1)
+        return _column(repeat_rows(due, self._rows))
+
+    def _advance(
+        self, index: Tensor, beams: _Beams, sentences: _Sentences, hopeful: Tensor
+    ) -> _Beams:
         search, end = self._search, self._problem.end_id
-        logits, weights, state = self._problem.step(
+        outputs, weights, state = self._problem.step(
             beams.last, beams.state, sentences.context, index
         )
         finished, beams = beams.lengths <= index, beams._replace(state=state)
@@ -186,11 +206,16 @@ class _Engine:
                 raise InputError("`coverage_penalty` needs a model with attention.")
             beams = beams._replace(coverage=beams.coverage + ops.where(finished, 0.0, weights))
 
-        log_probabilities = ops.log_softmax(ops.cast(logits, "float32"), axis=-1)
-        gains, tokens = search.propose(
-            self._allowed(log_probabilities, beams.ids, index, sentences.prefix),
-            lambda shape: loops.seeded_uniform(shape, ops.stack([self._seed, index])),
-        )
+        ids = beams.ids if search.no_repeat_ngram else ()
+        rows = (outputs, ids, self._due(sentences.prefix, index))
+        if self._problem.project is None or search.is_random or loops.FIXED_SHAPES:
+            gains, tokens, ending = self._propose(*rows, index)
+        else:
+            wanted = ops.logical_or(finished, _column(repeat_rows(hopeful, self._rows)) > 0)
+            totals = ops.where(wanted, beams.log_probabilities, MINUS_INFINITY)
+            beams = beams._replace(log_probabilities=totals)
+            live = ops.logical_and(totals > MINUS_INFINITY, ops.logical_not(finished))
+            gains, tokens, ending = self._propose_where(ops.squeeze(live, 1), rows, index)
 
         # A row that must stop has one continuation, the end id. For a finished row, that is free.
         forced, tokens = beams.lengths <= index + 1, ops.cast(tokens, "int32")
@@ -199,7 +224,7 @@ class _Engine:
         if search.no_repeat_ngram:
             forced = ops.logical_or(forced, ops.equal(gains[:, :1], MINUS_INFINITY))
         only_first = ops.array([0] + [MINUS_INFINITY] * (gains.shape[1] - 1), "float32")
-        ending = ops.where(finished, 0.0, log_probabilities[:, end : end + 1])
+        ending = ops.where(finished, 0.0, ending)
         totals = beams.log_probabilities + ops.where(forced, ending + only_first, gains)
         tokens = ops.where(forced, end, tokens)
 

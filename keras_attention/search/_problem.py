@@ -27,6 +27,7 @@ class Problem(NamedTuple):
         default_limits: `(sentences,)`: the most tokens of each, if the search sets no limit.
         room: A size that none of those can pass, whatever the sources hold.
         prefix: `(sentences, steps)`: ids that must come first, and then padding.
+        project: If given, `step` gives outputs, and this turns any rows of them into logits.
     """
 
     context: Nest
@@ -41,6 +42,7 @@ class Problem(NamedTuple):
     default_limits: Tensor
     room: Any
     prefix: Tensor | None = None
+    project: Callable[[Tensor], Tensor] | None = None
 
 
 def take_shares(nest: Nest, chosen: Tensor, count: Tensor) -> Nest:

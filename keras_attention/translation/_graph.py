@@ -1,6 +1,7 @@
 """A translator's graph: what its exports serve, and what it runs itself."""
 
 import dataclasses
+from collections.abc import Callable
 
 import keras
 import tensorflow as tf
@@ -15,6 +16,7 @@ from keras_attention.models._decoding import out_of_reach, problem_of
 from keras_attention.search import Search
 from keras_attention.search._calling import cache_key, check_search
 from keras_attention.search._engine import replay, run_search
+from keras_attention.search._problem import Problem
 from keras_attention.search._result import Found
 from keras_attention.text._conventions import SWITCHES
 from keras_attention.translation import _flat, _forcing, _tokens
@@ -22,7 +24,7 @@ from keras_attention.translation._atoms import clean
 from keras_attention.translation._details import Details
 from keras_attention.translation._kinds import Switches
 from keras_attention.translation._reading import Items, Source, read
-from keras_attention.translation._shortlist import Shortlist
+from keras_attention.translation._shortlist import Shortlist, without_unwritten
 from keras_attention.translation._tokens import Tokens
 from keras_attention.translation._writing import write
 
@@ -111,9 +113,7 @@ class Graph:
         items, segments = source.group(numbers)
         tokens, n_best = _tokens_of(items), self._search.n_best if details else 1
         aligning = details is not None or self._tokenizer.has_unknowns
-        found = self._find(
-            tokens.ids, seed, n_best, aligning or tf.reduce_any(items.is_mark | items.is_slot)
-        )
+        found = self._find(tokens.ids, seed, n_best, None if aligning else items)
         target = _tokens.spell(self._tokenizer, found.ids)
         if self._tokenizer.has_unknowns and self._attention is not None:
             target = _tokens.replace_unknowns(target, tokens, found.alignments)
@@ -141,12 +141,28 @@ class Graph:
             centres = _forcing.force(self._model, ids, target.ids)[1]["window_centres"]
         return outputs | details.of_group(numbers, items, target, written, weights, centres)
 
-    def _find(self, source: Tensor, seed: Tensor, n_best: int, aligning: Tensor) -> Found:
-        """A missing hypothesis has length 0, and is otherwise a copy of the best."""
+    def _problem(self, source: Tensor) -> tuple[Problem, Callable[[Tensor], Tensor]]:
+        """And the way from its ids to those of the vocabulary."""
         model, search = self._model, self._search
-        problem = problem_of(model, source, self._projected, logits=self._shortlist is None)
+        has_rows = model.output_layer is None and not model.copy and _ignores_ids(search)
+        has_rows &= search.num_hypotheses <= model.projection.vocab_size
+        narrowed = has_rows or self._shortlist is not None
+        problem = problem_of(model, source, self._projected, logits=not narrowed)
         if self._shortlist is not None:
             problem, pieces = self._shortlist.narrow(problem, source, model, search)
+            return problem, lambda ids: tf.gather(pieces, ids, batch_dims=1)
+        if has_rows:
+            problem, pieces = without_unwritten(problem, model, search)
+            return problem, lambda ids: tf.gather(pieces, ids)
+        return problem, tf.identity
+
+    def _find(self, source: Tensor, seed: Tensor, n_best: int, items: Items | None) -> Found:
+        """A missing hypothesis has length 0, and is otherwise a copy of the best.
+
+        With `items`, the alignments are zeros unless one of those must be placed by them.
+        """
+        model, search = self._model, self._search
+        problem, pieces_of = self._problem(source)
         found = run_search(search, problem, seed, with_alignments=False)
         lengths = found.lengths[:, :n_best]
         ids = tf.where(lengths[..., None] > 0, found.ids[:, :n_best], found.ids[:, :1])
@@ -159,13 +175,11 @@ class Graph:
             counts = tf.math.count_nonzero(source, 1, dtype=tf.int32)[:, None, None]
             return tf.one_hot(tf.range(steps) * counts // tf.maximum(lengths, 1)[..., None], width)
 
-        if aligning is True:
+        chosen, shape = pieces_of(ids), [tf.shape(ids)[0], n_best, steps, width]
+        if items is None:
             alignments = align()
         else:
-            alignments = tf.cond(
-                aligning, align, lambda: tf.zeros([tf.shape(ids)[0], n_best, steps, width])
-            )
-        chosen = ids if self._shortlist is None else tf.gather(pieces, ids, batch_dims=1)
+            alignments = tf.cond(_has_loose(items, chosen), align, lambda: tf.zeros(shape))
         return Found(chosen, lengths, scores, alignments, found.truncated[:, :n_best], found.unread)
 
     def _score(self, *texts: Tensor) -> Nest:
@@ -216,6 +230,15 @@ def _tokens_of(items: Items) -> Tokens:
     return Tokens(tf.where(columns < lengths, ids, rest), pieces)
 
 
+def _has_loose(items: Items, ids: Tensor) -> Tensor:
+    """Whether there is a mark, or a slot that `ids`, `(rows, 1, target)`, have too seldom."""
+    slots = tf.where(items.is_slot, items.ids, -1)[..., None]
+    written, read = (
+        tf.math.count_nonzero(tf.equal(slots, x), 2) for x in (ids, items.ids[:, None])
+    )
+    return tf.reduce_any(items.is_mark | (written < read))
+
+
 def _by_item(weights: Tensor, items: Items) -> Tensor:
     """Weights on tokens as weights on items, and then on the end token."""
     is_token = tf.pad(items.ids, [[0, 0], [0, 1]], constant_values=reserved.END) > 0
@@ -232,5 +255,8 @@ def _shortlist_for(translator: keras.Model, search: Search) -> Shortlist | None:
             "This translator has no shortlist. `train` learns one unless the targets use so "
             "few pieces that it would gain nothing."
         )
-    allowed = vars(type(search)).get("allows_shortlist", False)
-    return translator.shortlist if translator.use_shortlist and allowed else None
+    return translator.shortlist if translator.use_shortlist and _ignores_ids(search) else None
+
+
+def _ignores_ids(search: Search) -> bool:
+    return vars(type(search)).get("allows_shortlist", False)

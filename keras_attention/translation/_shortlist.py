@@ -12,6 +12,7 @@ from keras_attention._core.sublayers import serializable
 from keras_attention._core.tensors import MINUS_INFINITY, Nest, Tensor, for_each_row
 from keras_attention.search import Search
 from keras_attention.search._problem import Problem
+from keras_attention.translation import _flat
 
 _FILE = "links.npy"
 _WIDTH_STEP = 32  # oneDNN generates code for each new shape of a batched product
@@ -106,3 +107,22 @@ class Shortlist(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "vocab_size": self.vocab_size, "level": self.level}
+
+
+def without_unwritten(
+    problem: Problem, model: keras.Model, search: Search
+) -> tuple[Problem, Tensor]:
+    """As `Shortlist.narrow`, to the pieces that `train` has not ruled out; one row for all."""
+    bias = tf.cast(model.projection.bias, tf.float32)
+    first = tf.range(tf.size(bias)) < max(reserved.COUNT, search.num_hypotheses)
+    pieces = _flat.indices(first | (bias > reserved.UNUSED_BIAS))
+    table = tf.gather(tf.cast(model.projection.table(), tf.float32), pieces)
+    matrix, bias = tf.transpose(table), tf.gather(bias, pieces)[None]
+
+    def step(ids: Tensor, *others: Nest) -> Nest:
+        return problem.step(tf.gather(pieces, ids), *others)
+
+    def project(outputs: Tensor) -> Tensor:
+        return tf.cast(outputs, tf.float32) @ matrix + bias
+
+    return problem._replace(step=step, project=project, vocab_size=tf.size(pieces)), pieces

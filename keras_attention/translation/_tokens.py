@@ -12,6 +12,7 @@ from keras_attention._core.utf8 import as_bytes
 from keras_attention.errors import InputError
 from keras_attention.text._rules import LINE_ENDS
 from keras_attention.text._spelling import SPACE
+from keras_attention.text._vocabulary import pieces_of
 from keras_attention.translation import _flat
 
 _BYTES_PER_TOKEN = 32
@@ -73,11 +74,11 @@ def _part_unknowns(tokenizer: keras.Layer, pieces: tf.RaggedTensor) -> tf.Ragged
 
 def spell(tokenizer: keras.Layer, ids: Tensor) -> Tokens:
     """`ids` of any shape, with the vocabulary's spelling of each."""
-    flat = tokenizer.sentencepiece.id_to_string(tf.reshape(ids, [-1]))
-    spellings = tf.where(tf.equal(ids, reserved.PADDING), "", tf.reshape(flat, tf.shape(ids)))
+    pieces = pieces_of(tokenizer.model)
+    pieces[reserved.PADDING] = ""
     if tokenizer.vocab_type == "word":
-        spellings = tf.where(tf.equal(ids, reserved.UNKNOWN), SPACE + "<unk>", spellings)
-    return Tokens(ids, spellings)
+        pieces[reserved.UNKNOWN] = SPACE + "<unk>"
+    return Tokens(ids, tf.gather(tf.constant(pieces), ids))
 
 
 def decode(tokenizer: keras.Layer, tokens: Tokens) -> Tensor:
