@@ -1,13 +1,17 @@
 """BLEU with the right tokenizer, BLEU by length, and the alignment error rate."""
 
 import importlib.util
+import itertools
 import math
+import tracemalloc
 
 import pytest
 import sacrebleu
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from keras_attention.errors import InputError
-from keras_attention.evaluation import score_by_length, score_links, score_translations
+from keras_attention.evaluation import _metrics, score_by_length, score_links, score_translations
 
 
 @pytest.mark.parametrize(
@@ -49,6 +53,7 @@ def test_a_tokenizer_that_is_not_installed_names_its_extra():
     [
         (["a"], ["a", "b"], {}, "equally many"),
         ([], [], {}, "at least one"),
+        (["a", "b"], ["a", []], {}, "Sentence 2 has no reference"),
         ("ab", "ab", {}, "must be a list"),
         (["a"], ["a"], {"tokenize": "flores200"}, "must be one of"),
     ],
@@ -94,3 +99,54 @@ def test_exact_matches_and_token_error_count_edits_over_the_whole_corpus():
     translations = ["s I t I n g", "", " caf\u00e9  noir", "我们明天"]
     scores = score_translations(translations, references)
     assert (scores.exact_match, scores.token_error) == pytest.approx((25, 100 * (3 + 2 + 1) / 13))
+
+
+SENTENCES = st.lists(st.sampled_from(["a", "dog", "dogs", "runs", ".", "犬", ""]), max_size=8).map(
+    " ".join
+)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(
+        st.tuples(SENTENCES, SENTENCES, st.lists(SENTENCES, min_size=1, max_size=3)),
+        min_size=1,
+        max_size=7,
+    ),
+    st.sampled_from(["13a", "char", "none"]),
+)
+def test_chunks_and_several_references_give_exactly_what_sacrebleu_gives(rows, tokenize):
+    def check(scores, rows):
+        streams = list(itertools.zip_longest(*(row[2] for row in rows)))
+        for name, metric in ("bleu", sacrebleu.BLEU(tokenize=tokenize)), ("chrf", sacrebleu.CHRF()):
+            score = metric.corpus_score([row[1] for row in rows], streams).score
+            assert getattr(scores, name) == score
+            assert getattr(scores, f"{name}_signature") == metric.get_signature().format()
+
+    sources, *texts = zip(*rows, strict=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_metrics, "_CHUNK", 2)
+        check(score_translations(*texts, tokenize=tokenize), rows)
+        groups = score_by_length(sources, *texts, width=3, tokenize=tokenize)
+    for (shortest, longest), scores in groups.items():
+        check(scores, [x for x in rows if shortest <= max(len(x[0].split()), 1) <= longest])
+
+
+def test_exact_matches_and_token_error_go_by_the_nearest_reference():
+    scores = score_translations(["a b c", "a b"], [["x y", "a b c"], ["w x y z", "a x", "q"]])
+    assert (scores.exact_match, scores.token_error) == pytest.approx((50, 100 * 1 / (3 + 2)))
+
+
+def test_scoring_holds_no_more_than_a_chunk(monkeypatch):
+    def peak(count):
+        texts = [f"dog {count + at} runs" for at in range(count)]
+        tracemalloc.start()
+        try:
+            score_translations(texts, texts)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr(_metrics, "_CHUNK", 100)
+    peak(1)  # imports the tokenizer
+    assert peak(1000) < 1.2 * peak(200)

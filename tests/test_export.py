@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from keras_attention import export_model, layers
-from keras_attention._storage import files
+from keras_attention._storage import files, scratch
 from keras_attention.errors import InputError
 from tests.support.native import run_native
 
@@ -25,11 +25,14 @@ def warm_up_request(version):
     return prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
 
 
-def test_versions_count_up_keep_their_names_and_warm_up(tmp_path, model):
+def test_versions_count_up_keep_their_names_clear_leftovers_and_warm_up(tmp_path, model):
     assert export_model(model, tmp_path) == tmp_path / "1"
     (tmp_path / "007").mkdir()
     (tmp_path / "99.tmp").mkdir()
-    version = export_model(model, tmp_path)
+    with scratch.draft_in(tmp_path, "version") as running:
+        (tmp_path / ".writing-killed" / "version" / "variables").mkdir(parents=True)
+        version = export_model(model, tmp_path)
+        assert running.parent.exists()
     assert {path.name for path in tmp_path.iterdir()} == {"1", "007", "8", "99.tmp"}
 
     request = warm_up_request(version)

@@ -1,16 +1,18 @@
 """Writing files so that a kill or a full disk leaves the previous version whole."""
 
 import contextlib
+import errno
 import os
 import re
-import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from keras_attention._storage import scratch
 from keras_attention.errors import InputError
 
-SCRATCH_PREFIX = ".writing-"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # `Path` makes one slash of the two
 
 
@@ -30,18 +32,27 @@ def local(path: str | os.PathLike[str]) -> Path:
 
 
 @contextlib.contextmanager
-def scratch_beside(path: Path) -> Iterator[Path]:
-    """A path with the name of `path`, in a hidden directory on its file system that is removed."""
-    local(path).parent.mkdir(parents=True, exist_ok=True)
-    directory = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=path.parent))
+def naming(name: str | Path) -> Iterator[None]:
+    """A failed write does not say where, or names a draft that the user never sees."""
     try:
-        yield directory / path.name
+        yield
     except OSError as error:
-        if error.errno and not error.filename:  # a failed write does not say where
-            error.filename = str(path)
+        if error.errno is None:  # as from NumPy and h5py
+            raise OSError(errno.EIO, str(error), str(name)) from error
+        if not error.filename or scratch.PREFIX in str(error.filename):
+            raise OSError(error.errno, error.strerror, str(name)) from error
         raise
-    finally:
-        shutil.rmtree(directory, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def naming_temporary_files() -> Iterator[None]:
+    """Every other write is under `naming`, so a full disk without a name is that of `TMPDIR`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM and not error.filename:
+            error.filename = f"a temporary file in {tempfile.gettempdir()} (see TMPDIR)"
+        raise
 
 
 def flush_to_disk(path: Path) -> None:
@@ -54,8 +65,31 @@ def flush_to_disk(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` in one step if the block succeeds."""
-    with scratch_beside(path) as draft:
-        yield draft
-        flush_to_disk(draft)
-        draft.replace(path)
+    """A path to write to, which takes the place of `path` in one step if the block succeeds.
+
+    As after a plain write, a symbolic link stays one, and the file keeps its owner and its mode.
+    """
+    with naming(local(path)):
+        try:
+            old = path.stat()
+        except FileNotFoundError:
+            old = None
+        if old and not stat.S_ISREG(old.st_mode):  # a device or a pipe must stay what it is
+            yield path
+            return
+        target = path.resolve()
+        with scratch.draft_in(target.parent, path.name) as draft:
+            yield draft
+            flush_to_disk(draft)
+            if old:
+                _copy_permissions(old, draft)
+            draft.replace(target)
+
+
+def _copy_permissions(old: os.stat_result, path: Path) -> None:
+    """As far as this user may, and the file system can."""
+    for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.chown(path, *owner)
+    with contextlib.suppress(OSError):
+        path.chmod(stat.S_IMODE(old.st_mode))

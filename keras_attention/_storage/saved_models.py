@@ -14,7 +14,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from keras_attention._core.graphs import layer_paths
 from keras_attention._core.tensors import Nest, Tensor
-from keras_attention._storage import files, formats
+from keras_attention._storage import files, formats, scratch
 from keras_attention.errors import InputError
 
 
@@ -64,7 +64,7 @@ def _write_version(
         _try_example(
             name, archive.add_endpoint(name, signature.function, signature.inputs), signature
         )
-    with files.scratch_beside(base / "version") as draft:
+    with files.naming(base), scratch.draft_in(base, "version") as draft:
         try:
             with warnings.catch_warnings():  # saving also traces each layer alone, which never runs
                 warnings.filterwarnings("ignore", ".*does not support masking")

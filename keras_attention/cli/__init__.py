@@ -5,14 +5,16 @@ help. A command imports frameworks inside `run`, so that `--help` answers at onc
 """
 
 import argparse
+import contextlib
 import importlib
-import os
 import signal
 import sys
 from collections.abc import Sequence
 
 import keras_attention
 from keras_attention._core.logs import shown
+from keras_attention._storage import files
+from keras_attention.cli._printing import NamedOutput
 from keras_attention.errors import KerasAttentionError
 
 _COMMANDS = ("demo", "train", "pairs", "translate", "evaluate", "align", "plot", "export", "serve")
@@ -84,12 +86,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     argcomplete.autocomplete(parser)
     arguments = _parse(parser, argv)
     try:
-        with shown():
+        output = NamedOutput(sys.stdout)
+        with shown(), files.naming_temporary_files(), contextlib.redirect_stdout(output):
             arguments.run_command(arguments)
-        sys.stdout.flush()
+        output.flush()
     except BrokenPipeError:
-        # Python flushes standard output again on exit, which would print the same error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass  # the reader has all that it wants, as with `| head`
     except KerasAttentionError as error:
         return _fail(f"error: {error}")
     except OSError as error:

@@ -1,13 +1,15 @@
 """How the commands print text, JSON lines and warnings of cut texts."""
 
-import io
 import json
 import logging
+import os
 import sys
 from collections.abc import Iterable
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
-from keras_attention.text._replies import Reply
+if TYPE_CHECKING:  # every command imports this module, and not all need NumPy
+    from keras_attention.text._replies import Reply
 
 _log = logging.getLogger(__name__)
 
@@ -18,9 +20,38 @@ _encode = json.JSONEncoder(
 ).encode
 
 
+class NamedOutput:
+    """Standard output, whose errors say that they are its own."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            return self._stream.write(text)
+        except OSError as error:
+            self._give_up(error)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> NoReturn:
+        # Python flushes standard output again on exit, which would print the same error.
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), self._stream.fileno())
+        error.filename = "standard output"
+        raise error
+
+
 def print_in_utf8() -> None:
     """Whatever the locale is."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
@@ -30,7 +61,7 @@ def json_line(content: Any) -> str:
     return line if line.isprintable() else line.translate(_ESCAPES)
 
 
-def warn_of_truncation(replies: Iterable[Reply], names: Iterable[int | str]) -> None:
+def warn_of_truncation(replies: Iterable["Reply"], names: Iterable[int | str]) -> None:
     """Each text is named by its line number, or in words."""
     for reply, name in zip(replies, names, strict=False):
         text = f"line {name}" if isinstance(name, int) else name

@@ -9,7 +9,12 @@ examples:
 
 import argparse
 import dataclasses
-from typing import Any
+import heapq
+import itertools
+import json
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, NamedTuple
 
 from keras_attention.cli import _models, _printing
 from keras_attention.cli._corpus_arguments import add_corpus, add_reading_options, open_corpus
@@ -17,16 +22,26 @@ from keras_attention.corpora._corpus import Pair
 from keras_attention.corpora._skips import Skips
 from keras_attention.errors import InputError
 
+_CHUNK_BYTES = 400_000
+_USUAL_WIDTH = 10
+
+
+class _Sentence(NamedTuple):
+    source: str
+    references: list[str]
+    line: int
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model(parser)
-    add_corpus(parser, "--test", "the sources and their references (more files are more references)", required=True)
+    purpose = "the sources and their references (more files are more references)"
+    add_corpus(parser, "--test", purpose, required=True)
     _models.add_beam(parser)
     _models.add_settings(parser)
     parser.add_argument(
         "--by-length",
         nargs="?",
-        const=10,
+        const=_USUAL_WIDTH,
         type=_models.at_least_one,
         metavar="WORDS",
         help="also score the sources by length, in groups this wide (default: 10 words)",
@@ -42,27 +57,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from keras_attention import evaluation
+    from keras_attention.evaluation._metrics import TallyByLength
+    from keras_attention.evaluation._tokenizers import bleu_metric, tokenizer_for
 
     if (tokenize := arguments.tokenize) is not None:
-        evaluation.bleu_metric(tokenize, "--tokenize")  # fail before the long translation
-    corpus = open_corpus(arguments.test[:2], arguments)
-    if not (pairs := list(corpus)):
-        raise InputError(f"{corpus} has no pairs.")
-    _warn_of_blanks(str(corpus), pairs)
-    sources, references = [pair.source for pair in pairs], _references(pairs, arguments)
-    with _models.open_model(arguments.model, _models.Overrides.of(arguments)) as model:
-        replies = model.ask("serving_default", text=sources)
-    _printing.warn_of_truncation(replies, (pair.line for pair in pairs))
-    texts = [reply.translation for reply in replies], references
+        bleu_metric(tokenize, "--tokenize")
+    # All is read first: a fault shows before the long translation, and a pipe is read only once.
+    with tempfile.TemporaryFile() as spool:
+        spool.writelines(json.dumps(x).encode() + b"\n" for x in _sentences(arguments))
+        spool.seek(0)
+        tokenize = tokenize or tokenizer_for(_parse(x).references[0] for x in spool)
+        tally = TallyByLength(bleu_metric(tokenize), arguments.by_length or _USUAL_WIDTH)
+        spool.seek(0)
+        with _models.open_model(arguments.model, _models.Overrides.of(arguments)) as model:
+            for chunk in _chunks(spool):
+                sources, references, lines = zip(*chunk, strict=True)
+                replies = model.ask("serving_default", text=sources)
+                _printing.warn_of_truncation(replies, lines)
+                tally.add(sources, zip((x.translation for x in replies), references, strict=True))
 
-    report = dataclasses.asdict(evaluation.score_translations(*texts, tokenize=tokenize))
-    if width := arguments.by_length:
-        groups = evaluation.score_by_length(sources, *texts, width=width, tokenize=tokenize)
+    report = dataclasses.asdict(tally.overall())
+    if arguments.by_length:
         report["by_length"] = [
             {"shortest": shortest, "longest": longest}
             | {name: getattr(scores, name) for name in ("sentences", "bleu", "chrf")}
-            for (shortest, longest), scores in groups.items()
+            for (shortest, longest), scores in tally.scores().items()
         ]
     if arguments.json:
         print(_printing.json_line(report))
@@ -70,23 +89,45 @@ def run(arguments: argparse.Namespace) -> None:
         _print_table(report)
 
 
-def _references(pairs: list[Pair], arguments: argparse.Namespace) -> list[list[str]]:
-    references = [[pair.target] for pair in pairs]
-    for path in arguments.test[2:]:
-        if arguments.swap:
-            raise InputError("With several references, give the sources first, and no --swap.")
-        further = list(open_corpus([arguments.test[0], path], arguments))
-        for each, pair in zip(references, further, strict=True):
-            each.extend([pair.target] if pair.target.strip() else [])
-    return references
-
-
-def _warn_of_blanks(name: str, pairs: list[Pair]) -> None:
-    """They count, as they do in sacreBLEU, but a half-translated sheet should not go unnoticed."""
-    blanks = Skips(name, "scoring")
-    for pair in pairs:
-        blanks.add_if_blank(*pair)
+def _sentences(arguments: argparse.Namespace) -> Iterator[_Sentence]:
+    """A blank reference is a missing one, unless the sentence has no other."""
+    sources, further = arguments.test[0], arguments.test[2:]
+    if further and arguments.swap:
+        raise InputError("With several references, give the sources first, and no --swap.")
+    if further and (sources.is_fifo() or sources.is_char_device()):
+        raise InputError(f"With several references, the sources must be a file, unlike {sources}.")
+    corpus = open_corpus(arguments.test[:2], arguments)
+    others = [open_corpus([sources, path], arguments) for path in further]
+    # They count, as they do in sacreBLEU, but a half-translated sheet should not go unnoticed.
+    blanks, found = Skips(str(corpus), "scoring"), False
+    for pairs in _by_line([corpus, *others]):
+        source, _, line = pairs[0]
+        if any(pair.source != source for pair in pairs):
+            raise InputError("With several references, give the sources first.")
+        references = [pair.target for pair in pairs if pair.target.strip()] or [""]
+        blanks.add_if_blank(source, references[0], line)
+        found = True
+        yield _Sentence(source, references, line)
     blanks.report()
+    if not found:
+        raise InputError(f"{corpus} has no pairs.")
+
+
+def _by_line(corpora: list[Iterable[Pair]]) -> Iterator[list[Pair]]:
+    """Each corpus skips its own overlong pairs, so they cannot just be zipped."""
+    if len(corpora) == 1:  # where several pairs can share a line
+        return ([pair] for pair in corpora[0])
+    merged = heapq.merge(*corpora, key=lambda pair: pair.line)
+    return (list(pairs) for _, pairs in itertools.groupby(merged, lambda pair: pair.line))
+
+
+def _parse(record: bytes) -> _Sentence:
+    return _Sentence(*json.loads(record))
+
+
+def _chunks(spool: IO[bytes]) -> Iterator[list[_Sentence]]:
+    while records := spool.readlines(_CHUNK_BYTES):
+        yield list(map(_parse, records))
 
 
 def _print_table(report: dict[str, Any]) -> None:

@@ -54,7 +54,7 @@ def train(
     Returns:
         The best model, which is also `model.keras` in `out`.
     """
-    with shown() if verbose else contextlib.nullcontext():
+    with shown() if verbose else contextlib.nullcontext(), files.naming_temporary_files():
         run_directory = run_training(train, out, valid, model, settings)
     from keras_attention.translation import Translator
 

@@ -1,6 +1,7 @@
 """How far a run has come, and the learning rate that follows from that."""
 
 import dataclasses
+from typing import Any
 
 from keras_attention.training._settings import Settings
 
@@ -12,9 +13,13 @@ class Position:
     """With the updater's state, this is all that resuming needs."""
 
     updates_per_epoch: int
-    seconds_allowed: float | None
     updates: int = 0
     seconds: float = 0.0
+    """Spent by all commands that worked on the run, up to their last checkpoints."""
+    time_share: float = 0.0
+    """How much of the training that `--minutes` leaves room for is done."""
+    valid_pairs: int | None = None
+    """How many pairs each validation uses, if `--minutes` decided that."""
     best: dict[str, float] | None = None
     """The validation figures of the saved model."""
     highest_chrf: float = 0.0
@@ -23,6 +28,13 @@ class Position:
     snapshots: list[int] = dataclasses.field(default_factory=list)
     """The updates whose weights are kept for averaging."""
 
+    @classmethod
+    def stored(cls, fields: dict[str, Any]) -> "Position":
+        fields = dict(fields)
+        if allowed := fields.pop("seconds_allowed", None):  # up to release 0.2
+            fields["time_share"] = fields["seconds"] / allowed
+        return cls(**fields)
+
     @property
     def epochs(self) -> float:
         return self.updates / self.updates_per_epoch
@@ -30,8 +42,7 @@ class Position:
     def share_done(self, settings: Settings) -> float:
         """From 0 to 1: of the epochs or of the time, whichever runs out first."""
         of_epochs = self.epochs / settings.epochs if settings.epochs else 0.0
-        of_time = self.seconds / self.seconds_allowed if self.seconds_allowed else 0.0
-        return min(1.0, max(of_epochs, of_time))
+        return min(1.0, max(of_epochs, self.time_share))
 
     def learning_rate(self, settings: Settings) -> float:
         """A linear rise, and a linear fall that reaches 0 as the budget ends."""

@@ -5,7 +5,6 @@ import dataclasses
 import fcntl
 import io
 import json
-import shutil
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from keras_attention._storage import files, formats
+from keras_attention._storage import files, formats, scratch
 from keras_attention.errors import InputError
 from keras_attention.training._position import Position
 from keras_attention.training._settings import Settings, flag
@@ -48,9 +47,8 @@ class RunDirectory:
             for path in (self.model, self._result, self._state):
                 if path.exists() and not self.begun:
                     raise InputError(f"{path} exists, and is not part of a run. {_START_AFRESH}")
-            for directory in (self.path, self._state):
-                for leftover in directory.glob(f"{files.SCRATCH_PREFIX}*"):
-                    shutil.rmtree(leftover, ignore_errors=True)
+            for path in (self.model, self._description, self._result):
+                scratch.clear_leftovers(self.path, path.name)
             yield
 
     @property
@@ -71,15 +69,14 @@ class RunDirectory:
 
         A default that a later release changes is no disagreement: the run keeps its own.
         """
-        description = _read_json(self._description, "format_version")
-        formats.require_readable(self.path, description["format_version"])
-        before, now = Settings(**{"valid_epochs": 1, **description["settings"]}), Settings.of(given)
+        before, chosen, data = self._read_description()
+        now = Settings.of(given)
         changes = [
             f"{flag(name)} was {_shown(getattr(before, name))}, now {_shown(getattr(now, name))}"
-            for name in sorted({*given, *description["given"]})
+            for name in sorted({*given, *chosen})
             if getattr(before, name) != getattr(now, name)
         ]
-        if fingerprint != description["data"]:
+        if fingerprint != data:
             changes.append("the data differ")
         if changes:
             raise InputError(
@@ -88,24 +85,55 @@ class RunDirectory:
             )
         return before
 
+    def _read_description(self) -> tuple[Settings, list[str], str]:
+        path = self._description
+        content = _read_json(path)
+        _require(path, content, format_version=int)
+        formats.require_readable(self.path, content["format_version"])
+        _require(path, content, settings=dict, given=list, data=str)
+        try:
+            settings = Settings.stored({"valid_epochs": 1, **content["settings"]})
+        except InputError as error:
+            raise _damaged(path, str(error)) from None
+        names = list(dataclasses.asdict(settings))
+        if unknown := [name for name in content["given"] if name not in names]:
+            raise _damaged(path, f"`train` has no setting `{unknown[0]}`.")
+        return settings, content["given"], content["data"]
+
     def result(self) -> dict[str, float] | None:
-        """The validation figures of a finished run's model."""
-        return _read_json(self._result, "bleu") if self._result.exists() else None
+        """The validation figures of a finished run's model, or None if there is more to do."""
+        if self._result.exists():
+            content = _read_json(self._result)
+            _require(self._result, content, **dict.fromkeys(("loss", "bleu", "chrf"), int | float))
+            return content
+        if self.model.exists() and not (self.initial_model.exists() or self.checkpoint.exists()):
+            raise InputError(
+                f"{self.path} has a model, but neither the {self._result.name} of a finished run "
+                f"nor the {self.checkpoint} to resume from. {_START_AFRESH} With --init-from "
+                f"{self.path}, that starts from this one."
+            )
+        return None
 
     def finish(self, result: dict[str, float]) -> None:
+        """Only now, and only our files: a user may keep others in `state/`, or make one later."""
         _write_json(self._result, result)
-        self.drop_state()
-
-    def drop_state(self) -> None:
-        shutil.rmtree(self._state, ignore_errors=True)
+        self._drop_snapshots(kept=())
+        for path in (self.checkpoint, self.initial_model):
+            path.unlink(missing_ok=True)
+            scratch.clear_leftovers(self._state, path.name)
+        with contextlib.suppress(OSError):
+            self._state.rmdir()
 
     def write_checkpoint(self, position: Position, state: Sequence[np.ndarray]) -> None:
         _write_arrays(self.checkpoint, [np.array(json.dumps(dataclasses.asdict(position))), *state])
         self._drop_snapshots(kept=position.snapshots)
 
     def parse_checkpoint(self, content: bytes) -> tuple[Position, list[np.ndarray]]:
-        position, *state = _read_arrays(io.BytesIO(content), self.checkpoint)
-        return Position(**json.loads(position.item())), state
+        arrays = _read_arrays(io.BytesIO(content), self.checkpoint)
+        try:
+            return Position.stored(json.loads(arrays[0].item())), arrays[1:]
+        except (IndexError, TypeError, ValueError):
+            raise _damaged(self.checkpoint) from None
 
     def write_snapshot(self, updates: int, weights: Sequence[np.ndarray]) -> None:
         _write_arrays(self._snapshot(updates), weights)
@@ -118,8 +146,10 @@ class RunDirectory:
         return self._state / f"weights-{updates}.npz"
 
     def _drop_snapshots(self, kept: Collection[int]) -> None:
-        for path in {*self._state.glob(self._snapshot("*").name)} - {*map(self._snapshot, kept)}:
-            path.unlink()
+        for path in self._state.glob(self._snapshot("*").name):
+            updates = path.stem.partition("-")[2]
+            if updates.isdecimal() and int(updates) not in kept:
+                path.unlink()
 
 
 def _shown(value: Any) -> str:
@@ -131,12 +161,28 @@ def _write_json(path: Path, content: Any) -> None:
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def _read_json(path: Path, needed_key: str) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
         content = json.loads(path.read_bytes())
-        if isinstance(content, dict) and needed_key in content:
-            return content
-    raise InputError(f"{path} is damaged, or was not written by `train`. {_START_AFRESH}")
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, f"it is not JSON: {error}.") from None
+    if not isinstance(content, dict):
+        raise _damaged(path)
+    return content
+
+
+def _require(path: Path, content: dict[str, Any], **kinds: Any) -> None:
+    for key, kind in kinds.items():
+        if not isinstance(content.get(key), kind):
+            raise _damaged(path, f"its `{key}` is {'wrong' if key in content else 'missing'}.")
+
+
+def _damaged(path: Path, cause: str = "") -> InputError:
+    because = f" ({cause.rstrip('.')})" if cause else ""
+    return InputError(
+        f"{path} is damaged, or was written by another program or a later release{because}. "
+        f"{_START_AFRESH}"
+    )
 
 
 def _write_arrays(path: Path, arrays: Sequence[np.ndarray]) -> None:
@@ -148,5 +194,5 @@ def _read_arrays(stream: IO[bytes], path: Path) -> list[np.ndarray]:
     try:
         with np.load(stream) as archive:
             return [archive[f"arr_{at}"] for at in range(len(archive))]
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{path} is damaged. {_START_AFRESH}") from None
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        raise _damaged(path) from None

@@ -122,7 +122,7 @@ class Settings:
         "budget",
         None,
         float,
-        "time to train; with --epochs, whichever ends first",
+        "time for the whole command; with --epochs, whichever ends first",
         checks.positive,
     )
     patience: int = _setting(
@@ -206,6 +206,15 @@ class Settings:
                 f"`{name}` must be a {fields[name]['kind'].__name__}. Received: {value!r}"
             )
         return value
+
+    @classmethod
+    def stored(cls, values: dict[str, Any]) -> "Settings":
+        """The settings that a run recorded, checked one by one."""
+        optional = {field.name for field in dataclasses.fields(cls) if field.default is None}
+        for name, value in values.items():
+            if not (value is None and name in optional) and (name, value) != ("model", OWN_MODEL):
+                cls.checked(name, value)
+        return cls(**values)
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":

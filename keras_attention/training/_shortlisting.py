@@ -8,13 +8,15 @@ import numpy as np
 from keras_attention.corpora._corpus import Pair
 from keras_attention.errors import TruncationWarning
 from keras_attention.evaluation import Scores, score_translations
+from keras_attention.training._budget import Budget, Costs, Job
 from keras_attention.training._examples import Examples
 from keras_attention.training._lexicon import LEVELS, learn_entries
 from keras_attention.translation import Translator
 from keras_attention.translation._shortlist import Shortlist
 
 _LEAST_PIECES = 1000  # that the targets use; among fewer, a search is quick already
-_MOST_PAIRS = 1500
+_MOST_PAIRS, _FEWEST_PAIRS = 1500, 500  # on fewer, so small a loss cannot be told from luck
+_BEAM_COST = 2.5  # against a validation, which is greedy
 _MOST_BLEU_LOST = 0.1
 _MOST_CHRF_LOST = 0.3  # BLEU cannot judge outputs of a word or two
 
@@ -37,15 +39,25 @@ def add_shortlist(translator: Translator, examples: Examples, fine_tuning: bool)
         translator.shortlist.add(learn_entries(examples.shuffled(), counts))
 
 
+def trial_job(pairs: int, costs: Costs) -> Job:
+    """Two searches: with the whole vocabulary, and with the shortest list."""
+    seconds = 2 * _BEAM_COST * costs.pair
+    return Job(min(pairs, _MOST_PAIRS), min(pairs, _FEWEST_PAIRS), seconds, 2 * costs.tracing)
+
+
 def choose_level(
-    translator: Translator, pairs: Sequence[Pair], say: Callable[[str], None]
+    translator: Translator, pairs: Sequence[Pair], budget: Budget, say: Callable[[str], None]
 ) -> dict[str, float]:
     """Turn on the shortest list that costs next to nothing under the default search, if any does.
 
     Returns:
-        The BLEU with the whole vocabulary, and with the last list that was tried.
+        The BLEU with the whole vocabulary, and with the last list that was tried, if any was.
     """
-    sources, references, _ = map(list, zip(*pairs[:_MOST_PAIRS], strict=True))
+    job = trial_job(len(pairs), budget.costs)
+    if not (count := budget.pairs_for(job)):
+        say("--minutes leaves no time to try the shortlist, so it is off")
+        return {}
+    sources, references, _ = map(list, zip(*pairs[:count], strict=True))
 
     def measure(use_shortlist: bool) -> Scores:
         translator.use_shortlist = use_shortlist
@@ -53,16 +65,20 @@ def choose_level(
             return score_translations(translator.translate(sources), references)
 
     assert translator.shortlist is not None
-    say("trying the shortlist on the validation pairs")
+    which = "the" if count == job.pairs else f"as many as --minutes allows, {count:,}, of the"
+    say(f"trying the shortlist on {which} validation pairs")
     exact = measure(use_shortlist=False)
     for level in range(len(LEVELS)):
-        translator.shortlist.level = level
+        translator.shortlist.level, began = level, budget.spent()
         found = measure(use_shortlist=True)
         translator.use_shortlist = (
             exact.bleu - found.bleu <= _MOST_BLEU_LOST
             and exact.chrf - found.chrf <= _MOST_CHRF_LOST
         )
-        if translator.use_shortlist:
+        if translator.use_shortlist or level == len(LEVELS) - 1:
+            break
+        if not budget.pairs_for(Job(count, count, 0.0, budget.spent() - began)):
+            say("--minutes leaves no time to try a longer shortlist")
             break
     say(
         f"the shortlist is {'on' if translator.use_shortlist else 'off'}: beam search gives BLEU "

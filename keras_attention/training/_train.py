@@ -5,7 +5,6 @@ import dataclasses
 import json
 import logging
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from keras_attention.training._assembly import (
     require_same_model,
     training_copy,
 )
+from keras_attention.training._budget import Budget
 from keras_attention.training._cluster import Cluster
 from keras_attention.training._corpus_split import CorpusSplit
 from keras_attention.training._defaults import schedule_for, updates_per_epoch
@@ -40,7 +40,7 @@ from keras_attention.translation import Translator
 
 _log = logging.getLogger(__name__)
 
-_LEAST_TRAINING_SHARE = 0.8  # of --minutes, however long the start takes
+_LONG_START = 0.5  # of --minutes
 
 
 def continue_run(
@@ -84,9 +84,22 @@ def continue_run(
 
 def _open(run: RunDirectory, corpus: CorpusSplit, given: dict[str, Any]) -> dict[str, Any]:
     settings = run.settings(given, corpus.fingerprint) if run.begun else Settings.of(given)
-    if result := run.result():
-        run.drop_state()
+    if (result := run.result()) and (problem := _problem_with(run.model)):
+        raise InputError(
+            f"{run.path} was finished, but {problem} Restore it from a copy, or train again with "
+            "another --out."
+        )
     return {"settings": dataclasses.asdict(settings), "data": corpus.fingerprint, "result": result}
+
+
+def _problem_with(model: Path) -> str | None:
+    try:
+        Translator.load(model)
+    except FileNotFoundError:
+        return f"{model} is missing."
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _continue(
@@ -99,6 +112,8 @@ def _continue(
     stack: contextlib.ExitStack,
     began: float,
 ) -> None:
+    budget = Budget(settings.minutes, began)
+
     def encode(name: str, pairs: Any, longest: int) -> Examples:
         examples = Examples(name, pairs, translator.tokenizer.model, longest)
         return stack.enter_context(contextlib.closing(examples))
@@ -125,7 +140,8 @@ def _continue(
             run.begin(settings, given, corpus.fingerprint)
         if not run.initial_model.exists():
             add_shortlist(translator, examples, fine_tuning=bool(settings.init_from))
-            translator.save(run.initial_model)
+            with budget.measuring("model_file"):
+                translator.save(run.initial_model)
         return run.checkpoint.read_bytes() if run.checkpoint.exists() else b""
 
     with cluster.strategy.scope():
@@ -135,10 +151,21 @@ def _continue(
         position, state = run.parse_checkpoint(content)
         updater.set_state(state)
         del content, state
+        budget.resume(position)
         _log.info(f"resuming {run.path} at epoch {position.epochs:.2f}")
+        if cluster.is_chief and position.best:
+            with budget.measuring("model_file"):
+                problem = _problem_with(run.model)
+            if problem:
+                _log.warning(f"{problem} The best model from here on will take its place.")
+                position.best, position.highest_chrf = None, 0.0
     else:
-        allowed = json.loads(cluster.from_chief(lambda: _seconds_allowed(settings, began)))
-        position = Position(updates_per_epoch(settings, examples), allowed)
+        position = Position(updates_per_epoch(settings, examples))
+        if budget.spent() > _LONG_START * budget.seconds:
+            _log.warning(
+                f"The start took {budget.spent():.0f} of the {budget.seconds:.0f} seconds of "
+                "--minutes, which leaves little for training."
+            )
     _log.info(
         f"training {model.name} ({model.count_params():,} weights, {model.decoder.compute_dtype}) "
         f"on {len(examples):,} pairs, {position.updates_per_epoch:,} updates an epoch"
@@ -148,14 +175,14 @@ def _continue(
     if cluster.is_chief:
         reporter = Reporter(run.logs, position.share_done(settings))
         stack.callback(reporter.close)
-        validator = Validator(translator, corpus.valid, valid, settings, run, reporter)
-    Trainer(model, updater, position, settings, cluster, run, reporter, validator).run(examples)
+        validator = Validator(translator, corpus.valid, valid, settings, run, reporter, budget)
+    trainer = Trainer(model, updater, position, settings, cluster, run, reporter, validator, budget)
+    trainer.run(examples)
 
     def finish() -> bytes:
-        assert validator and reporter and position.best
-        validator.try_average(position)
-        run.finish(position.best | validator.finish())
-        reporter.say(f"finished: {run.model} has validation {describe(position.best)} (greedy)")
+        assert validator and reporter
+        run.finish(result := validator.finish(model.get_weights(), position))
+        reporter.say(f"finished: {run.model} has validation {describe(result)} (greedy)")
         return b""
 
     cluster.from_chief(finish)
@@ -179,10 +206,3 @@ def _initial_translator(
         if not cluster.is_chief:
             path.write_bytes(content)
         return Translator.load(path)
-
-
-def _seconds_allowed(settings: Settings, began: float) -> bytes:
-    if settings.minutes is None:
-        return b"null"
-    budget = settings.minutes * 60
-    return str(max(budget - (time.monotonic() - began), budget * _LEAST_TRAINING_SHARE)).encode()

@@ -13,6 +13,7 @@ import numpy as np
 from keras_attention._core.tensors import Nest
 from keras_attention.errors import KerasAttentionError
 from keras_attention.models import Seq2Seq
+from keras_attention.training._budget import Budget, advanced
 from keras_attention.training._cluster import Cluster
 from keras_attention.training._examples import Examples
 from keras_attention.training._position import Position
@@ -23,6 +24,7 @@ from keras_attention.training._updater import Updater
 from keras_attention.training._validation import Validator
 
 CHECKPOINT_SECONDS = 90.0
+_REHEARSAL_AT = 0.2  # of the training: an untrained model's translations are of no typical length
 
 
 class Trainer:
@@ -38,15 +40,17 @@ class Trainer:
         run: RunDirectory,
         reporter: Reporter | None,
         validator: Validator | None,
+        budget: Budget,
     ) -> None:
         self._model, self._updater, self._position = model, updater, position
         self._settings, self._cluster, self._run = settings, cluster, run
-        self._reporter, self._validator = reporter, validator
+        self._reporter, self._validator, self._budget = reporter, validator, budget
+        self._saved_at = budget.spent()
+        self._paced_at: float | None = None
 
     def run(self, examples: Examples) -> None:
         position, settings = self._position, self._settings
         batches = self._batches(examples)
-        origin, saved_at = time.monotonic() - position.seconds, position.seconds
         with _deferred_signals() as interrupted:
             while not self._is_over():
                 rate, began = position.learning_rate(settings), time.monotonic()
@@ -54,26 +58,48 @@ class Trainer:
                 position.updates += 1
                 if outcome.diverged:
                     self._give_up()
-                # Machines must act alike, so they go by the chief's clock.
-                own = [(time.monotonic() - origin) * self._cluster.is_chief, interrupted.is_set()]
-                position.seconds, stopping = self._cluster.total(np.array(own, float)).tolist()
-                if self._reporter:
-                    done = position.share_done(settings)
-                    self._reporter.updated(position, done, outcome, rate, time.monotonic() - began)
+                seconds = time.monotonic() - began
                 since = position.updates % (
                     position.updates_per_epoch * (settings.valid_epochs or 1)
                 )
-                if since % settings.valid_every == 0 or self._is_over():
+                # Machines must act alike, so they go by the chief's clock.
+                own = self._pace(since % settings.valid_every == 0, seconds)
+                agreed = self._cluster.total(np.array([*own, interrupted.is_set()], float)).tolist()
+                position.time_share, validating, saving, stopping = agreed
+                if self._reporter:
+                    done = position.share_done(settings)
+                    self._reporter.updated(position, done, outcome, rate, seconds)
+                if validating or self._is_over():
                     self._validate()
-                elif not stopping and position.seconds - saved_at < CHECKPOINT_SECONDS:
+                elif not (stopping or saving):
                     continue
                 self._cluster.from_chief(self._save)
-                saved_at = position.seconds
                 if stopping:
                     self._say("stopped at a checkpoint; the same command resumes")
                     raise KeyboardInterrupt
         if position.share_done(settings) < 1:
             self._say(f"stopping early: no gain in {settings.patience} validations")
+
+    def _pace(self, due: bool, update_seconds: float) -> tuple[float, bool, bool]:
+        """The chief's word on the share of the time that is used, on validating, and on saving."""
+        position, budget, validator = self._position, self._budget, self._validator
+        if validator is None:
+            return 0.0, False, False
+        # The first update is mostly tracing. Like the rehearsal, it must not use up the schedule.
+        passed = 0.0 if self._paced_at is None else budget.spent() - self._paced_at
+
+        def left() -> float:
+            return budget.left() - validator.seconds_to_finish() - min(update_seconds, passed) / 2
+
+        if validator.needs_rehearsal and (
+            due or position.share_done(self._settings) >= _REHEARSAL_AT or left() <= 0
+        ):
+            validator.rehearse(self._model.get_weights(), position)
+        self._paced_at = budget.spent()
+        # The last validation would follow at once on one that takes all the time left.
+        validating = due and left() > validator.seconds() + budget.costs.checkpoint
+        saving = budget.spent() - self._saved_at >= CHECKPOINT_SECONDS
+        return advanced(position.time_share, passed, left()), validating, saving
 
     def _is_over(self) -> bool:
         tired = 0 < self._settings.patience <= self._position.validations_without_gain
@@ -101,7 +127,9 @@ class Trainer:
         self._position.validations_without_gain = int(self._cluster.from_chief(on_chief))
 
     def _save(self) -> bytes:
-        self._run.write_checkpoint(self._position, self._updater.get_state())
+        self._position.seconds = self._saved_at = self._budget.spent()
+        with self._budget.measuring("checkpoint"):
+            self._run.write_checkpoint(self._position, self._updater.get_state())
         return b""
 
     def _give_up(self) -> NoReturn:

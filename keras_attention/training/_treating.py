@@ -1,6 +1,7 @@
 """Choosing a run's treatments of text, teaching them, and checking them on the validation pairs."""
 
 import dataclasses
+import functools
 import logging
 import unicodedata
 import warnings
@@ -15,6 +16,7 @@ from keras_attention.errors import TruncationWarning
 from keras_attention.search import Greedy
 from keras_attention.text import _survey, _vocabulary
 from keras_attention.text._conventions import NEED_LESSONS, SWITCHES
+from keras_attention.training._budget import Budget, Costs, Job
 from keras_attention.training._corpus_split import CorpusSplit
 from keras_attention.training._settings import Settings, flag
 from keras_attention.translation import Tokenizer, Translator, Treatments, _tokens
@@ -24,6 +26,7 @@ from keras_attention.translation._treatments import chosen_for, lessons_for
 _log = logging.getLogger(__name__)
 
 _MOST_PAIRS = 1500
+_FEWEST_TOUCHED = 30  # if time is short
 _MOST_CHRF_LOST = 0.3
 _MOST_COPIES = 0.5  # of the pairs
 _MOST_FOREIGN = 0.2  # of a side's letters
@@ -89,8 +92,17 @@ def with_lessons(translator: Translator, settings: Settings, corpus: CorpusSplit
         yield from (Pair(*pair, 0) for pair in fitting)
 
 
+def check_job(pairs: int, costs: Costs) -> Job:
+    """A guess at all of `drop_harmful`: a treatment costs two translations, of few pairs."""
+    return Job(min(pairs, _MOST_PAIRS), min(pairs, _FEWEST_TOUCHED), costs.pair, costs.model_file)
+
+
 def drop_harmful(
-    translator: Translator, settings: Settings, pairs: Sequence[Pair], say: Callable[[str], None]
+    translator: Translator,
+    settings: Settings,
+    pairs: Sequence[Pair],
+    budget: Budget,
+    say: Callable[[str], None],
 ) -> None:
     """Turn off each treatment that clearly lowers chrF, unless the user chose it."""
     pairs, metric = pairs[:_MOST_PAIRS], sacrebleu.CHRF()
@@ -102,23 +114,37 @@ def drop_harmful(
         both = zip(texts, chosen, strict=True)
         return np.array([metric.sentence_score(text, [pair.target]).score for text, pair in both])
 
-    kept = translator.treatments
+    def affordable(count: int) -> int:
+        return budget.pairs_for(Job(count, min(count, _FEWEST_TOUCHED), 2 * budget.costs.pair))
+
+    kept, unchecked = translator.treatments, []
+    readings = functools.cache(lambda treatments: _readings(translator, treatments, pairs))
     for name in SWITCHES:
         if not getattr(kept, name) or name in settings.chosen_treatments():
             continue
+        if not affordable(1):
+            unchecked.append(name)
+            continue
         without = dataclasses.replace(kept, **{name: False})
-        readings = zip(*(_readings(translator, x, pairs) for x in (kept, without)), strict=True)
-        touched = [pair for pair, (one, other) in zip(pairs, readings, strict=True) if one != other]
+        both = zip(pairs, readings(kept), readings(without), strict=True)
+        touched = [pair for pair, one, other in both if one != other]
         if len(touched) < 2:
             continue
-        losses = scores(without, touched) - scores(kept, touched)
-        lost, error = losses.sum() / len(pairs), losses.std(ddof=1) / np.sqrt(len(losses))
+        if not (tried := touched[: affordable(len(touched))]):
+            unchecked.append(name)
+            continue
+        losses = scores(without, tried) - scores(kept, tried)
+        lost = losses.mean() * len(touched) / len(pairs)
+        error = losses.std(ddof=1) / np.sqrt(len(losses))
         harmful = lost > _MOST_CHRF_LOST and losses.mean() > 2 * error
+        whose = "their chrF" if tried == touched else f"the chrF of {len(tried):,} of them"
         say(
             f"{flag(name)} {'is now off' if harmful else 'stays on'}: it changes {len(touched):,} "
-            f"validation sources, and their chrF by {-losses.mean():+.1f}"
+            f"validation sources, and {whose} by {-losses.mean():+.1f}"
         )
         kept = without if harmful else kept
+    if unchecked:
+        say(f"--minutes leaves no time to check these, which stay on: {_flags(unchecked)}")
     translator.treatments = kept
 
 

@@ -11,20 +11,24 @@ import tensorflow as tf
 from keras_attention._core.graphs import gains
 from keras_attention._core.tensors import Tensor
 from keras_attention.corpora._corpus import Pair
-from keras_attention.errors import TruncationWarning
+from keras_attention.errors import InputError, TruncationWarning
 from keras_attention.evaluation import score_translations
 from keras_attention.search import Greedy
+from keras_attention.training._budget import Budget, Job
 from keras_attention.training._examples import BATCH_SPEC, Examples
 from keras_attention.training._loss import batch_loss
 from keras_attention.training._position import Position
 from keras_attention.training._reporting import Reporter
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings
-from keras_attention.training._shortlisting import choose_level
-from keras_attention.training._treating import drop_harmful
+from keras_attention.training._shortlisting import choose_level, trial_job
+from keras_attention.training._treating import check_job, drop_harmful
 from keras_attention.translation import Translator
 
 _BATCH_TOKENS = 2048
+_VALIDATION_SHARE = 0.05  # of --minutes, at most, for one validation
+_FEWEST_PAIRS = 50
+_REHEARSALS, _REHEARSAL_SHARE = (16, 64, 256), 0.005
 _CHRF_NOISE = 0.01  # of its distance from 100
 
 
@@ -43,17 +47,53 @@ class Validator:
         settings: Settings,
         run: RunDirectory,
         reporter: Reporter,
+        budget: Budget,
     ) -> None:
-        self._translator, self._pairs, self._settings = translator, pairs, settings
-        self._run, self._reporter = run, reporter
+        self._translator, self._all_pairs, self._settings = translator, pairs, settings
+        self._run, self._reporter, self._budget = run, reporter, budget
+        self._examples, self._plan = examples, examples.plan(_BATCH_TOKENS, seed=0, epoch=0)
+        self._use(len(pairs))
+        self.needs_rehearsal = settings.minutes is not None
         self._gains = gains(translator.model, translator.model.weights)
-        self._batches = examples.dataset(examples.plan(_BATCH_TOKENS, seed=0, epoch=0))
         every_piece = np.arange(translator.model.projection.vocab_size, dtype=np.int32)
 
         def nll(sources: Tensor, labels: Tensor) -> Tensor:
             return batch_loss(translator.model, [(sources, labels)], every_piece, 0, False)[1]
 
         self._nll = tf.function(nll, BATCH_SPEC, autograph=False)
+
+    def rehearse(self, weights: list[np.ndarray], position: Position) -> None:
+        """Measure what validating costs, and settle on as many pairs as the budget allows."""
+        budget, total = self._budget, len(self._all_pairs)
+        self._use(1)
+        self._measure(weights, position)
+        budget.costs.tracing = budget.costs.pair
+        for count in _REHEARSALS:  # small batches are slow, so they overstate the cost
+            self._use(min(count, total))
+            self._measure(weights, position)
+            if count >= total or count * budget.costs.pair > _REHEARSAL_SHARE * budget.seconds:
+                break
+        if not (position.valid_pairs or position.best):  # figures must compare with earlier ones
+            job = Job(total, min(total, _FEWEST_PAIRS), budget.costs.pair)
+            fitting = job.pairs_within(_VALIDATION_SHARE * budget.seconds)
+            position.valid_pairs = fitting or job.fewest_pairs
+        self._use(position.valid_pairs or total)
+        if len(self._pairs) < total:
+            self._reporter.say(
+                f"to keep to --minutes, validating on {len(self._pairs):,} of {total:,} pairs"
+            )
+        self.needs_rehearsal = False
+
+    def seconds(self) -> float:
+        """What one validation takes, with the saving of its model."""
+        return len(self._pairs) * self._budget.costs.pair + self._budget.costs.model_file
+
+    def seconds_to_finish(self) -> float:
+        """What must be left of the budget when the last update is done."""
+        costs, total = self._budget.costs, len(self._all_pairs)
+        jobs = [self._average_job()] * (self._settings.average > 1) + [check_job(total, costs)]
+        jobs += [trial_job(total, costs)] * (self._translator.shortlist is not None)
+        return self.seconds() + costs.checkpoint + costs.model_file + self._budget.set_aside(jobs)
 
     def validate(self, weights: list[np.ndarray], position: Position) -> bool:
         """Note in `position` how `weights` did. False if their loss is not finite."""
@@ -74,29 +114,69 @@ class Validator:
             position.snapshots = [*position.snapshots, position.updates][-self._settings.average :]
         return True
 
-    def try_average(self, position: Position) -> None:
+    def finish(self, weights: list[np.ndarray], position: Position) -> dict[str, float]:
+        """Save the best model again, with those of its treatments and shortlist that do no harm.
+
+        Args:
+            weights: The last ones, for a resumed run that had no update left to make.
+            position: Where the training ended.
+
+        Returns:
+            The figures of what was saved.
+        """
+        translator, budget, say = self._translator, self._budget, self._reporter.say
+        if self.needs_rehearsal:
+            self.rehearse(weights, position)
+        if position.best is None:
+            self._keep_if_best(self._measure(weights, position), position)
+        self._try_average(position)
+        assert position.best
+        translator.set_weights(Translator.load(self._run.model).get_weights())
+        figures, treatments = position.best, translator.treatments
+        drop_harmful(translator, self._settings, self._all_pairs, budget, say)
+        if translator.treatments != treatments:
+            anew = self._measure(translator.model.get_weights(), position)
+            figures = anew | {"epochs": figures["epochs"]}
+        if translator.shortlist is not None:
+            figures = figures | choose_level(translator, self._all_pairs, budget, say)
+        translator.save(self._run.model)
+        return figures
+
+    def _average_job(self) -> Job:
+        return Job(1, 1, self.seconds())
+
+    def _try_average(self, position: Position) -> None:
         """Keep the mean of the last validated weights, if it beats the best single ones."""
         count = len(position.snapshots)
         if count < 2:
             return
-        sums = functools.reduce(
-            lambda first, second: list(map(np.add, first, second)),
-            map(self._run.read_snapshot, position.snapshots),
-        )
+        if not self._budget.pairs_for(self._average_job()):
+            self._reporter.say(f"--minutes leaves no time to try the mean of {count} checkpoints")
+            return
+        try:
+            sums = functools.reduce(
+                lambda first, second: list(map(np.add, first, second)),
+                map(self._run.read_snapshot, position.snapshots),
+            )
+        except (FileNotFoundError, InputError):
+            self._reporter.say("the weights kept for --average are missing or damaged: no mean")
+            return
         means = [total / (count * gain) for total, gain in zip(sums, self._gains, strict=True)]
         figures = self._measure(means, position)
         self._reporter.averaged(count, figures, self._keep_if_best(figures, position))
 
-    def finish(self) -> dict[str, float]:
-        """Save the best model again, with those of its treatments and shortlist that do no harm."""
-        translator, say = self._translator, self._reporter.say
-        translator.set_weights(Translator.load(self._run.model).get_weights())
-        drop_harmful(translator, self._settings, self._pairs, say)
-        figures = {} if translator.shortlist is None else choose_level(translator, self._pairs, say)
-        translator.save(self._run.model)
-        return figures
+    def _use(self, count: int) -> None:
+        """Validate on `count` pairs, evenly spaced. The loss takes a like share of the batches."""
+        total = len(self._all_pairs)
+        self._pairs = [self._all_pairs[at * total // count] for at in range(count)]
+        batches = math.ceil(len(self._plan) * count / total)
+        self._batches = self._examples.dataset(self._plan[:batches])
 
     def _measure(self, weights: list[np.ndarray], position: Position) -> dict[str, float]:
+        with self._budget.measuring("pair", len(self._pairs)):
+            return self._figures(weights, position)
+
+    def _figures(self, weights: list[np.ndarray], position: Position) -> dict[str, float]:
         self._translator.model.set_weights(weights)
         totals = np.zeros(2)
         for sources, labels in self._batches:
@@ -114,6 +194,7 @@ class Validator:
             near = highest - chrf <= _CHRF_NOISE * (100 - highest)
             if not (near and figures["loss"] < position.best["loss"]):
                 return False
-        self._translator.save(self._run.model)
+        with self._budget.measuring("model_file"):
+            self._translator.save(self._run.model)
         position.best, position.highest_chrf = figures, max(chrf, highest)
         return True

@@ -62,7 +62,7 @@ def test_early_stopping_averaging_logs_and_fine_tuning(tmp_path, monkeypatch):
     ],
 )
 def test_a_lucky_chrf_gives_way_to_a_lower_loss(chrfs, losses, saved):
-    validator, position = mock.Mock(), Position(1, None)
+    validator, position = mock.MagicMock(), Position(1)
     for chrf, loss, expected in zip(chrfs, losses, saved, strict=True):
         assert (
             Validator._keep_if_best(validator, {"chrf": chrf, "loss": loss}, position) == expected

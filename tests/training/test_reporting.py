@@ -17,7 +17,7 @@ def test_progress_is_a_bar_only_at_a_terminal(tmp_path, monkeypatch, capsys, cap
     caplog.set_level(logging.INFO, "keras_attention")
     reporter = Reporter(tmp_path, share_done=0.0)
     clock[0] = 60.0
-    position = Position(updates_per_epoch=10, seconds_allowed=None, updates=25)
+    position = Position(updates_per_epoch=10, updates=25)
     reporter.updated(position, 0.25, Outcome(6000.0, 4000, False), rate=0.1, seconds=2.0)
     reporter.close()
     drawn = capsys.readouterr().err

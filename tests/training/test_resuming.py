@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import time
 
@@ -12,9 +13,13 @@ import numpy as np
 import pytest
 
 from keras_attention.cli import main
+from keras_attention.errors import InputError
 from keras_attention.training import _trainer
+from keras_attention.training._position import Position
 from keras_attention.training._run_directory import RunDirectory
-from keras_attention.training._updater import Updater
+from keras_attention.training._updater import Outcome, Updater
+from keras_attention.training._validation import Validator
+from keras_attention.translation import Translator
 from tests.support.commands import refusal, run_command, succeed
 from tests.training import tiny
 
@@ -81,29 +86,82 @@ def test_control_c_a_full_disk_and_a_nan_lose_nothing(tmp_path, unbroken):
     assert {path.name for path in run.iterdir()} == {path.name for path in unbroken.iterdir()}
 
 
-@pytest.mark.slow
-def test_a_time_budget_goes_on_with_what_is_left(tmp_path, monkeypatch):
-    clock = [0.0]
-    update = Updater.update
-
-    def six_seconds(self, *arguments):
-        clock[0] += 6
-        return update(self, *arguments)
-
-    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(Updater, "update", six_seconds)
-    command = tiny.command(tmp_path, "--minutes", 0.5)
-    before_update(monkeypatch, 3, press_control_c)
-    assert run_command(*command).status == 130
-    clock[0] = 1000.0
-    succeed(*command)
-    assert clock[0] == 1012
+@pytest.fixture
+def finished(tmp_path, unbroken):
+    """A copy to spoil."""
+    return shutil.copytree(unbroken, tmp_path / "run")
 
 
-def test_a_finished_run_says_so(unbroken):
-    before = tiny.contents(unbroken)
-    assert "already finished" in succeed(*tiny.command(unbroken.parent, *FLAGS)).err
-    assert tiny.contents(unbroken) == before
+def test_a_finished_run_says_so_and_leaves_a_users_state_folder(tmp_path, finished):
+    assert not (finished / "state").exists()
+    (finished / "state").mkdir()
+    for name in ("notes.txt", "checkpoint.npz"):
+        (finished / "state" / name).write_text("mine")
+    before = tiny.contents(finished)
+    assert "already finished" in succeed(*tiny.command(tmp_path, *FLAGS)).err
+    assert tiny.contents(finished) == before
+
+
+def test_finishing_removes_only_the_runs_own_state(tmp_path):
+    run = RunDirectory(tmp_path)
+    run.write_snapshot(7, [])
+    run.write_checkpoint(Position(1, snapshots=[7]), [])
+    run.initial_model.touch()
+    (mine := tmp_path / "state" / "weights-best.npz").touch()
+    run.finish({})
+    assert list(mine.parent.iterdir()) == [mine]
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "cause"),
+    [
+        ("model.keras", None, "model.keras is missing"),
+        ("model.keras", lambda x: x[: len(x) // 2], "model.keras is damaged"),
+        ("model.keras", lambda x: x[:-9000] + b"spoiled" + x[-8993:], "model.keras is damaged"),
+        ("result.json", None, "has a model, but neither the result.json"),
+        ("result.json", lambda x: x[:-5], "result.json is damaged"),
+        ("result.json", lambda x: x.replace(b'"chrf"', b'"x"'), "`chrf` is missing"),
+        ("run.json", lambda x: x.replace(b'"units":', b'"unit":'), "no setting `unit`"),
+        ("run.json", lambda x: x.replace(b'"units",', b'"unit",'), "no setting `unit`"),
+    ],
+)
+def test_a_spoiled_run_is_not_called_finished_or_overwritten(
+    tmp_path, finished, name, spoil, cause
+):
+    path = finished / name
+    path.write_bytes(spoil(path.read_bytes())) if spoil else path.unlink()
+    before = tiny.contents(finished)
+    assert cause in refusal(*tiny.command(tmp_path, *FLAGS))
+    assert tiny.contents(finished) == before
+
+
+def test_no_value_in_run_json_gives_a_traceback(finished):
+    path = finished / "run.json"
+    whole = json.loads(path.read_text())
+    given = {name: whole["settings"][name] for name in whole["given"]}
+    assert RunDirectory(finished).settings(given, whole["data"]).units == 8
+    for wrong in ([["x"]], {"x": 1}, -1.5):
+        spoiled = [whole | {key: wrong} for key in whole]
+        spoiled += [whole | {"settings": whole["settings"] | {x: wrong}} for x in whole["settings"]]
+        spoiled += [{key: whole[key] for key in whole if key != lost} for lost in whole]
+        for content in [*spoiled, whole | {"settings": whole["settings"] | {"seed": None}}]:
+            path.write_text(json.dumps(content))
+            with pytest.raises(InputError, match=r"run\.json is damaged"):
+                RunDirectory(finished).settings(given, whole["data"])
+
+
+def test_a_run_that_lost_its_best_model_before_the_end_saves_another(tmp_path, monkeypatch):
+    monkeypatch.setattr(Updater, "update", lambda *_: Outcome(1.0, 1, False))
+    monkeypatch.setattr(Translator, "translate", lambda _, sources, search: sources)
+    command, run = tiny.command(tmp_path, *FLAGS), tmp_path / "run"
+    with monkeypatch.context() as patch:  # as if killed just before the end
+        patch.setattr(Validator, "finish", lambda *_: (tmp_path / "missing").stat())
+        refusal(*command)
+    for path in (run / "model.keras", *run.glob("state/weights-*")):
+        path.write_bytes(b"PK cut")
+    log = succeed(*command).err
+    assert "model.keras is damaged" in log and "--average are missing or damaged" in log
+    assert "already finished" in succeed(*command).err
 
 
 def test_another_run_is_refused_and_overwrites_nothing(tmp_path, unbroken):

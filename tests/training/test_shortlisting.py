@@ -2,6 +2,7 @@
 
 import collections
 import json
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from keras_attention.corpora._corpus import Pair
 from keras_attention.training import _lexicon, _shortlisting
+from keras_attention.training._budget import Budget
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.translation import Translator
 from keras_attention.translation._shortlist import Shortlist
@@ -71,9 +73,23 @@ def test_the_shortest_harmless_list_is_chosen(reference, harmless_from):
         return [reference.replace("dog", "cat") if harmed else reference] + [reference] * 19
 
     translator.translate = translate
-    _shortlisting.choose_level(translator, [Pair("x", reference, 1)] * 20, print)
+    _shortlisting.choose_level(translator, [Pair("x", reference, 1)] * 20, Budget(None, 0), print)
     assert translator.use_shortlist == (harmless_from < 3)
     assert translator.shortlist.level == min(harmless_from, 2)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "sizes"), [(20_000, [1500] * 2), (4000, [831] * 2), (2000, [])]
+)
+def test_the_trial_shrinks_to_the_time_left_but_not_until_luck_decides(monkeypatch, seconds, sizes):
+    """Two beam searches cost five validations, and may pass the budget by 4%."""
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+    budget, seen = Budget(seconds / 60, 0), []
+    budget.costs.pair, budget.costs.model_file = 1.0, 1.0
+    translator = SimpleNamespace(shortlist=Shortlist(9), use_shortlist=False)
+    translator.translate = lambda sources: seen.append(len(sources)) or sources
+    _shortlisting.choose_level(translator, [Pair("x", "x", 1)] * 2000, budget, print)
+    assert (seen, translator.use_shortlist) == (sizes, bool(sizes))
 
 
 @pytest.mark.slow

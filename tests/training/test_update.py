@@ -147,8 +147,7 @@ def test_the_schedule_fits_its_budget(budget):
     settings = Settings.of({**budget, "learning_rate": 1.0, "warmup": 10_000})
 
     def rate(share):
-        allowed = 60 if "minutes" in budget else None
-        position = Position(100, allowed, updates=int(1000 * share), seconds=60 * share)
+        position = Position(100, int(1000 * share), time_share=share * ("minutes" in budget))
         return position.learning_rate(settings)
 
     expected = {0.05: 0.5 * 0.95, 0.1: 0.9, 0.5: 0.5, 1: 0}

@@ -1,0 +1,175 @@
+"""sacreBLEU's corpus scores from running sums. Its own functions hold every n-gram at once."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+
+import sacrebleu
+from rapidfuzz.distance import Levenshtein
+from sacrebleu.metrics.helpers import extract_all_char_ngrams
+from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
+
+from keras_attention.text import _scripts
+from keras_attention.text._normalization import compose
+
+_CHUNK = 500
+_BLEU_ORDER = 4
+
+Row = tuple[str, Sequence[str]]
+"""A translation and its references."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """Corpus-level scores from 0 to 100, with the signatures that make them comparable.
+
+    Attributes:
+        exact_match: The percentage of the translations that equal their reference, spacing aside.
+        token_error: The insertions, deletions and substitutions that would make them so, for each
+            100 tokens of the references. It can pass 100. Tokens stand between spaces, and each
+            character of an unspaced script is one.
+    """
+
+    bleu: float
+    chrf: float
+    bleu_signature: str
+    chrf_signature: str
+    sentences: int
+    exact_match: float
+    token_error: float
+
+
+class Tally:
+    """The statistics of any number of sentences, in constant memory."""
+
+    def __init__(self, bleu: sacrebleu.BLEU) -> None:
+        self._metric = bleu
+        self.bleu = [0] * (2 + 2 * _BLEU_ORDER)
+        self.chrf = [0] * (3 * sacrebleu.CHRF.CHAR_ORDER)
+        self.edits = [0] * 4
+        self.reference_counts: set[int] = set()
+
+    def add(self, rows: Iterable[Row]) -> None:
+        rows = iter(rows)
+        while chunk := list(itertools.islice(rows, _CHUNK)):
+            self.bleu = _sums([self.bleu, _bleu_counts(self._metric, chunk)])
+            self.chrf = _sums([self.chrf, *itertools.starmap(_chrf_counts, chunk)])
+            self.edits = _sums([self.edits, *itertools.starmap(_edit_counts, chunk)])
+            self.reference_counts.update(len(references) for _, references in chunk)
+
+    def include(self, other: "Tally") -> None:
+        self.bleu = _sums([self.bleu, other.bleu])
+        self.chrf = _sums([self.chrf, other.chrf])
+        self.edits = _sums([self.edits, other.edits])
+        self.reference_counts |= other.reference_counts
+
+    def scores(self) -> Scores:
+        length, reference_length, *ngrams = self.bleu
+        matches, totals = ngrams[:_BLEU_ORDER], ngrams[_BLEU_ORDER:]
+        bleu = sacrebleu.BLEU.compute_bleu(
+            matches, totals, length, reference_length, self._metric.smooth_method
+        )
+        sentences, exact, edits, tokens = self.edits
+        return Scores(
+            bleu=bleu.score,
+            chrf=_f_score(self.chrf),
+            bleu_signature=_signature(self._metric, self.reference_counts),
+            chrf_signature=_signature(sacrebleu.CHRF(), self.reference_counts),
+            sentences=sentences,
+            exact_match=100 * exact / sentences,
+            token_error=100 * edits / max(tokens, 1),
+        )
+
+
+class TallyByLength:
+    """A `Tally` for the sources of 1 to `width` words, one for the next `width`, and so on."""
+
+    def __init__(self, bleu: sacrebleu.BLEU, width: int) -> None:
+        self._metric, self._width = bleu, width
+        self._groups: dict[int, Tally] = collections.defaultdict(lambda: Tally(bleu))
+
+    def add(self, sources: Iterable[str], rows: Iterable[Row]) -> None:
+        members = collections.defaultdict(list)
+        for source, row in zip(sources, rows, strict=True):
+            members[max(_scripts.length_in_words(source) - 1, 0) // self._width].append(row)
+        for at, group in members.items():
+            self._groups[at].add(group)
+
+    def scores(self) -> dict[tuple[int, int], Scores]:
+        return {
+            (at * self._width + 1, (at + 1) * self._width): self._groups[at].scores()
+            for at in sorted(self._groups)
+        }
+
+    def overall(self) -> Scores:
+        whole = Tally(self._metric)
+        for group in self._groups.values():
+            whole.include(group)
+        return whole.scores()
+
+
+def _sums(rows: Iterable[Sequence[int]]) -> list[int]:
+    return list(map(sum, zip(*rows, strict=True)))
+
+
+def _streams(references: Iterable[Sequence[str]]) -> list[Sequence[str]]:
+    return list(itertools.zip_longest(*references))  # sacreBLEU takes None for a missing one
+
+
+def _signature(metric: sacrebleu.BLEU | sacrebleu.CHRF, reference_counts: Collection[int]) -> str:
+    """A metric knows the number of references only from the last corpus that it scored."""
+    references = [["x"] * count for count in reference_counts]
+    metric.corpus_score(["x"] * len(references), _streams(references))
+    return metric.get_signature().format()
+
+
+def _bleu_counts(metric: sacrebleu.BLEU, rows: Sequence[Row]) -> list[int]:
+    translations, references = zip(*rows, strict=True)
+    score = metric.corpus_score(translations, _streams(references))
+    for tokenizer in (type(metric.tokenizer), TokenizerRegexp):  # each remembers 65,536 lines
+        if clear := getattr(tokenizer.__call__, "cache_clear", None):
+            clear()
+    return [score.sys_len, score.ref_len, *score.counts, *score.totals]
+
+
+def _chrf_counts(translation: str, references: Sequence[str]) -> list[int]:
+    """For each order, the n-grams of the translation, of its best reference, and of both.
+
+    sacreBLEU's `CHRFScore`, unlike its `BLEUScore`, does not give them.
+    """
+    found = extract_all_char_ngrams(translation, sacrebleu.CHRF.CHAR_ORDER)
+
+    def against(reference: str) -> list[int]:
+        counts = []
+        for ours, theirs in zip(found, extract_all_char_ngrams(reference, len(found)), strict=True):
+            shared = sum(min(ours[x], theirs[x]) for x in ours.keys() & theirs.keys())
+            counts += [ours.total() if theirs else 0, theirs.total(), shared]
+        return counts
+
+    return max(map(against, references), key=_f_score)
+
+
+def _f_score(counts: Sequence[int]) -> float:
+    """chrF (Popović 2015), with precision and recall averaged over the orders that occur."""
+    precision, recall, orders = 0.0, 0.0, 0
+    for found, wanted, shared in zip(counts[::3], counts[1::3], counts[2::3], strict=True):
+        if found and wanted:
+            precision += shared / found
+            recall += shared / wanted
+            orders += 1
+    if not precision:
+        return 0.0
+    precision, recall, weight = precision / orders, recall / orders, sacrebleu.CHRF.BETA**2
+    return 100 * ((1 + weight) * precision * recall / (weight * precision + recall))
+
+
+def _edit_counts(translation: str, references: Sequence[str]) -> list[int]:
+    """One sentence, whether it is exact, its edits to the nearest reference, and its length."""
+    found = _tokens(translation)
+    edits, length = min((Levenshtein.distance(found, x), len(x)) for x in map(_tokens, references))
+    return [1, edits == 0, edits, length]
+
+
+def _tokens(text: str) -> list[str]:
+    return _scripts.words(compose(text))  # a translator always writes accents composed
