@@ -139,7 +139,7 @@ def test_exact_matches_and_token_error_go_by_the_nearest_reference():
 
 def test_scoring_holds_no_more_than_a_chunk(monkeypatch):
     def peak(count):
-        texts = [f"dog {count + at} runs" for at in range(count)]
+        texts = [f"{count + at} dogs run" + " and run" * 12 for at in range(count)]
         tracemalloc.start()
         try:
             score_translations(texts, texts)
@@ -147,6 +147,6 @@ def test_scoring_holds_no_more_than_a_chunk(monkeypatch):
         finally:
             tracemalloc.stop()
 
-    monkeypatch.setattr(_metrics, "_CHUNK", 100)
+    monkeypatch.setattr(_metrics, "_CHUNK", 20)
     peak(1)  # imports the tokenizer
-    assert peak(1000) < 1.2 * peak(200)
+    assert peak(200) < 1.5 * peak(20)  # Python keeps some freed tuples

@@ -16,7 +16,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
-from keras_attention.cli import _models, _printing
+from keras_attention.cli import _kernels, _models, _printing
 from keras_attention.cli._corpus_arguments import add_corpus, add_reading_options, open_corpus
 from keras_attention.corpora._corpus import Pair
 from keras_attention.corpora._skips import Skips
@@ -62,6 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     if (tokenize := arguments.tokenize) is not None:
         bleu_metric(tokenize, "--tokenize")
+    _kernels.keep_none_for_each_shape()
     # All is read first: a fault shows before the long translation, and a pipe is read only once.
     with tempfile.TemporaryFile() as spool:
         spool.writelines(json.dumps(x).encode() + b"\n" for x in _sentences(arguments))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -89,3 +90,19 @@ def test_faults_of_further_references_show_before_any_translation(tmp_path, aske
     assert "must be a file" in refusal(*words[:-3], tmp_path / "pipe", *words[-2:])
     assert "has no pairs" in refusal(*command(tmp_path, [], [], []))
     assert not asked
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [({}, "0"), ({"TF_ENABLE_ONEDNN_OPTS": "1"}, "1")])
+def test_onednn_is_off_when_the_model_loads_unless_asked_for(
+    tmp_path, monkeypatch, chosen, expected
+):
+    def note(*arguments):
+        seen.append(os.environ.get("TF_ENABLE_ONEDNN_OPTS"))
+        return open_model(*arguments)
+
+    seen, open_model, words = [], _models.open_model, command(tmp_path, SOURCES, FIRST)
+    monkeypatch.setattr(_models, "open_model", note)
+    for each in (words, ["translate", "model", words[-2]]):
+        with mock.patch.dict(os.environ, chosen, clear=True):
+            succeed(*each)
+    assert seen == [expected] * 2
