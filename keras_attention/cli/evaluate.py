@@ -34,8 +34,12 @@ class _Sentence(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model(parser)
-    purpose = "the sources and their references (more files are more references)"
-    add_corpus(parser, "--test", purpose, required=True)
+    add_corpus(
+        parser,
+        "--test",
+        "the sources and references (a file for each)",
+        required=True,
+    )
     _models.add_beam(parser)
     _models.add_settings(parser)
     parser.add_argument(

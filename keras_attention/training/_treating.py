@@ -125,7 +125,7 @@ def drop_harmful(
         if not affordable(1):
             unchecked.append(name)
             continue
-        without = dataclasses.replace(kept, **{name: False})
+        without = dataclasses.replace(kept, **{name: False})  # type: ignore[arg-type]
         both = zip(pairs, readings(kept), readings(without), strict=True)
         touched = [pair for pair, one, other in both if one != other]
         if len(touched) < 2:
