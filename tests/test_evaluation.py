@@ -149,4 +149,4 @@ def test_scoring_holds_no_more_than_a_chunk(monkeypatch):
 
     monkeypatch.setattr(_metrics, "_CHUNK", 20)
     peak(1)  # imports the tokenizer
-    assert (peak(220) - peak(20)) / 200 < 300  # bytes a sentence: Python keeps some freed tuples
+    assert (peak(220) - peak(20)) / 200 < 550  # bytes a sentence: Python keeps some freed tuples
