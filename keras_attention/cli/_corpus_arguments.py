@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from keras_attention.corpora._corpus import Corpus
-from keras_attention.corpora._readers.reading import FORMATS, Reading
+from keras_attention.corpora._readers import formats
+from keras_attention.corpora._readers.reading import Reading
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}
 
 
 def add_corpus(parser: Any, name: str, purpose: str, **options: Any) -> None:
-    text = f"{purpose}: two aligned files, or one TSV, CSV, xlsx, JSON Lines or TMX file"
+    text = f"{purpose}: two aligned files, or one file of pairs, such as TSV, JSON, TMX or PO"
     parser.add_argument(name, nargs="+", type=Path, metavar="FILE", help=text, **options)
 
 
@@ -30,7 +31,9 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--swap", action=switch, help="exchange the source and the target")
     group.add_argument("--header", action=switch, help="whether a table's first row is names")
     group.add_argument("--sheet", metavar="NAME", help="a workbook's sheet, by name or number")
-    group.add_argument("--format", choices=FORMATS, help="quotes are text in tsv, and not in csv")
+    group.add_argument(
+        "--format", choices=formats.NAMES, help="quotes are text in tsv, and not in csv"
+    )
     group.add_argument(
         "--separator",
         type=_separator,
@@ -38,7 +41,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         help="what divides cells, such as ';' or tab",
     )
     group.add_argument(
-        "--encoding", metavar="NAME", help="of files that are not Unicode, such as cp1252 or gbk"
+        "--encoding", metavar="NAME", help="of files that are not UTF-8, such as cp1252 or gbk"
     )
 
 

@@ -12,18 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_attention.corpora._readers import (
-    aligned,
-    charsets,
-    decoding,
-    delimited,
-    json_lines,
-    limits,
-    tmx,
-    workbooks,
-)
-from keras_attention.corpora._readers.reading import RawPair, Reading, peek
-from keras_attention.corpora._readers.unpacking import Source, name_of, unpack
+from keras_attention.corpora._readers import aligned, decoding, formats, limits, unpacking
+from keras_attention.corpora._readers.reading import File, RawPairs, Reading
 from keras_attention.corpora._skips import Skips
 from keras_attention.errors import InputError
 from keras_attention.text._display import printable
@@ -51,6 +41,8 @@ class Corpus:
 
     paths: tuple[Path, ...]
     reading: Reading = dataclasses.field(default_factory=Reading)
+    _followed: tuple[str, ...] = ()
+    _taken: list[str] = dataclasses.field(default_factory=list, compare=False, init=False)
 
     def __post_init__(self) -> None:
         if len(self.paths) not in (1, 2):
@@ -58,25 +50,27 @@ class Corpus:
                 "A corpus is one file of pairs, or two aligned files. "
                 f"Received {len(self.paths)}: {printable(' '.join(map(str, self.paths)))}"
             )
-        _check_encoding(self.reading.encoding)
 
     def __str__(self) -> str:
-        return " and ".join(map(name_of, self.paths))
+        return " and ".join(map(_name, self.paths))
 
     def __iter__(self) -> Iterator[Pair]:
         skips = Skips(str(self))
         with contextlib.ExitStack() as stack:
-            yield from _tidied(self._raw_pairs(stack, skips), skips)
+            files = []
+            for path in self.paths:
+                file = File(_name(path), self.reading, skips, self._followed, self._taken)
+                files += _unpack(path, file, stack, most=2 // len(self.paths))
+            if len(files) == 2:
+                pairs = aligned.read(files[0], files[1], given_in_order=len(self.paths) == 2)
+            else:
+                pairs = formats.of(files[0]).read(files[0])
+            yield from _tidied(pairs, skips)
         skips.report()
 
-    def _raw_pairs(self, stack: contextlib.ExitStack, skips: Skips) -> Iterator[RawPair]:
-        if len(self.paths) == 2:
-            files = [_one_file(path, stack) for path in self.paths]
-        else:
-            files = unpack(self.paths[0], stack)
-        if len(files) == 2:
-            return aligned.read(files, self.reading, given_in_order=len(self.paths) == 2)
-        return _read_table(files[0], self.reading, skips)
+    def following(self, leader: "Corpus") -> "Corpus":
+        """This corpus in the direction that `leader` took, where the two name their sides."""
+        return dataclasses.replace(self, _followed=tuple(leader._taken))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +88,7 @@ class GivenPairs:
         yield from _tidied(itertools.starmap(self._checked, enumerate(self.pairs, 1)), skips)
         skips.report()
 
-    def _checked(self, line: int, pair: Any) -> RawPair:
+    def _checked(self, line: int, pair: Any) -> tuple[str, str, int]:
         is_row = isinstance(pair, Iterable) and not isinstance(pair, str | Mapping)
         sides = tuple(pair) if is_row else ()
         if len(sides) != 2 or not all(isinstance(side, str) for side in sides):
@@ -121,7 +115,7 @@ def open_corpus(given: Any, reading: Reading, name: str) -> Corpus | GivenPairs:
     return GivenPairs(name, given)
 
 
-def _tidied(pairs: Iterable[RawPair], skips: Skips) -> Iterator[Pair]:
+def _tidied(pairs: RawPairs, skips: Skips) -> Iterator[Pair]:
     for source, target, line in pairs:
         if len(source) > limits.LONGEST_TEXT or len(target) > limits.LONGEST_TEXT:
             skips.add(limits.OVERLONG, line)
@@ -136,10 +130,12 @@ def _tidied(pairs: Iterable[RawPair], skips: Skips) -> Iterator[Pair]:
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Every line of a text file, without its end. From a pipe, each comes as soon as it arrives."""
-    _check_encoding(encoding)
     with contextlib.ExitStack() as stack:
-        file = _one_file(path, stack, promptly=True)
-        for number, line in enumerate(decoding.lines(file, encoding, cut=True), 1):
+        file = File(_name(path), Reading(encoding=encoding), Skips(""), (), [])
+        (file,) = _unpack(path, file, stack, most=1)
+        if re.match(formats.xlsx.START.encode(), file.head):
+            raise file.error("is an Office file. Save the texts in a text file, one on each line.")
+        for number, line in enumerate(decoding.lines(file), 1):
             if len(line) > limits.LONGEST_TEXT:
                 _log.warning(
                     f"{file.name}: line {number} is cut to {limits.LONGEST_TEXT:,} characters"
@@ -147,33 +143,14 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
             yield line[: limits.LONGEST_TEXT]
 
 
-def _read_table(file: Source, reading: Reading, skips: Skips) -> Iterator[RawPair]:
-    """The content decides the format, as names mislead; they only settle what it leaves open."""
-    if file.workbook:
-        return workbooks.read(file.name, file.workbook, reading, skips)
-    if reading.format == "tmx" or (not reading.format and tmx.recognises(file)):
-        return tmx.read(file, reading, skips)
-    lines = enumerate(decoding.lines(file, reading.encoding), 1)
-    if (first := next((line for line in lines if line[1].strip()), None)) is None:
-        return iter(())
-    sample, rest = peek(itertools.chain([first], lines), lambda line: len(line[1]))
-    if reading.format == "jsonl" or (not reading.format and json_lines.recognises(sample)):
-        return json_lines.read(file.name, rest, reading, skips)
-    return delimited.read(file, rest, reading, skips)
+def _unpack(path: Path, file: File, stack: contextlib.ExitStack, most: int) -> list[File]:
+    if len(files := unpacking.unpack(path, file, stack)) > most:
+        raise file.error(f"holds two files. Name one, like this: {files[0].name}")
+    return files
 
 
-def _one_file(path: Path, stack: contextlib.ExitStack, promptly: bool = False) -> Source:
-    files = unpack(path, stack, promptly)
-    if len(files) > 1:
-        raise InputError(f"{name_of(path)} holds two files. Name one, like this: {files[0].name}")
-    return files[0]
-
-
-def _check_encoding(encoding: str | None) -> None:
-    if encoding is not None and not charsets.is_known(encoding):
-        raise InputError(
-            f"--encoding {encoding!r} is not an encoding. Some are cp1252, gb18030 and shift_jis."
-        )
+def _name(path: Path) -> str:
+    return "standard input" if str(path) in unpacking.STANDARD_INPUT else str(path)
 
 
 def _on_one_line(text: str) -> str:

@@ -10,7 +10,7 @@ import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from keras_attention.corpora._corpus import Pair
+from keras_attention.corpora._corpus import Corpus, Pair
 from keras_attention.corpora._skips import Skips
 from keras_attention.errors import InputError
 
@@ -36,8 +36,12 @@ class CorpusSplit:
         self._held_out: set[int] = set()
         with contextlib.ExitStack() as stack:
             self._spool = stack.enter_context(tempfile.TemporaryFile())
+            pairs = iter(train)
+            first = list(itertools.islice(pairs, 1))  # which settles the direction
+            if isinstance(train, Corpus) and isinstance(valid, Corpus):
+                valid = valid.following(train)
             self.valid = [] if valid is None else self._read_validation(valid)
-            count = self._read_training(train)
+            count = self._read_training(self._usable(str(train), itertools.chain(first, pairs)))
             if valid is None:
                 self._hold_out(train, count)
             self.close = stack.pop_all().close
@@ -48,27 +52,27 @@ class CorpusSplit:
             if not self._held_out or self._rank(pair) not in self._held_out:
                 yield pair
 
-    def _usable(self, corpus: Iterable[Pair]) -> Iterator[Pair]:
-        skips, found = Skips(str(corpus)), False
-        for pair in corpus:
+    def _usable(self, name: str, pairs: Iterable[Pair]) -> Iterator[Pair]:
+        skips, found = Skips(name), False
+        for pair in pairs:
             if not skips.add_if_blank(*pair):
                 found = True
                 self._digest.update(json.dumps(pair[:2]).encode())
                 yield pair
         skips.report()
         if not found:
-            raise InputError(f"{corpus} has no pair with text on both sides.")
+            raise InputError(f"{name} has no pair with text on both sides.")
         self._digest.update(b"end")
 
     def _read_validation(self, corpus: Iterable[Pair]) -> list[Pair]:
-        pairs = self._usable(corpus)
+        pairs = self._usable(str(corpus), corpus)
         kept = list(itertools.islice(pairs, _MOST_VALIDATION_PAIRS))
         if rest := sum(1 for _ in pairs):
             _log.warning(f"validating on the first {len(kept):,} of {len(kept) + rest:,} pairs")
         return kept
 
-    def _read_training(self, corpus: Iterable[Pair]) -> int:
-        pairs, count = self._usable(corpus), 0
+    def _read_training(self, pairs: Iterator[Pair]) -> int:
+        count = 0
         while chunk := list(itertools.islice(pairs, _CHUNK)):
             self._spool.write(json.dumps(chunk).encode() + b"\n")
             count += len(chunk)

@@ -1,54 +1,52 @@
-"""Two files in which each line translates the same line of the other."""
+"""Two files, one for each side: aligned by line, or in JSON by key."""
 
 import itertools
-import logging
-from collections.abc import Iterator
+import re
 
-from keras_attention.corpora._readers import archives, decoding, names
-from keras_attention.corpora._readers.reading import RawPair, Reading, announce
-from keras_attention.corpora._readers.unpacking import Source
-from keras_attention.errors import InputError
+from keras_attention.corpora._readers import decoding, formats, names
+from keras_attention.corpora._readers.formats import delimited, json
+from keras_attention.corpora._readers.reading import File, RawPairs
 
-_log = logging.getLogger(__name__)
+_TABBED = re.compile(r"(.*\t.*\s*)++\Z")
 
 
-def read(files: list[Source], reading: Reading, given_in_order: bool) -> Iterator[RawPair]:
-    if all(file.suffix in archives.TABLE_SUFFIXES for file in files):
-        _log.warning(
-            f"{files[0].name} and {files[1].name} are read as aligned lines of text. A file that "
-            "holds pairs must be given alone."
-        )
-    first, second = reading.directed(*_ordered(files, reading))
-    if reading.source or reading.target or reading.swap or not given_in_order:
-        announce("aligned files", "line by line", first.name, second.name)
-    both = itertools.zip_longest(*(decoding.lines(x, reading.encoding) for x in (first, second)))
-    for number, (source, target) in enumerate(both, 1):
-        if source is None or target is None:
-            extra = itertools.chain([source or target or ""], (a or b or "" for a, b in both))
-            longer, has_text = number - 1, False
-            for line in extra:
-                longer, has_text = longer + 1, has_text or bool(line.strip())
-            if not has_text:  # empty lines at the end of one file shift nothing
-                return
-            counts = (number - 1, longer) if source is None else (longer, number - 1)
-            raise InputError(
-                f"{first.name} has {counts[0]:,} lines but {second.name} has {counts[1]:,}. "
-                "Aligned files need one line for each pair."
-            )
-        yield source, target, number
-
-
-def _ordered(files: list[Source], reading: Reading) -> list[Source]:
-    """As given, unless --source or --target is the language in the other file's name."""
-    tags = (
-        [
-            names.language(label) if label else None
-            for label in archives.labels([x.name for x in files])
-        ]
-        if reading.source or reading.target
-        else []
+def read(first: File, second: File, given_in_order: bool) -> RawPairs:
+    if backwards := _is_backwards(first, names.labels(first.name, second.name)):
+        first, second = second, first
+    first.taken[:] = names.labels(first.name, second.name)
+    if backwards or not given_in_order:
+        first.note(f"the source, with {second.name} as the target")
+    if (found := {formats.of(first), formats.of(second)}) == {json}:
+        return json.join(first, second)
+    are_tables = all(
+        x.name.lower().endswith((".csv", ".tsv"))
+        or _TABBED.match(decoding.start(x)[:2000].rpartition("\n")[0])
+        for x in (first, second)
     )
-    for wanted, tag in zip((reading.target, reading.source), tags, strict=False):
-        if wanted and tag and names.covers(names.language(wanted) or wanted, tag):
-            return files[::-1]
-    return files
+    if (are_tables or found - {delimited, json}) and first.reading.format != "text":
+        problem = "If each line of it is one side, give --format text."
+        raise first.error(f"or {second.name} is a file of pairs, to be given alone. {problem}")
+    return _by_line(first, second)
+
+
+def _is_backwards(file: File, labels: tuple[str, str]) -> bool:
+    """By the corpus to follow if that names these sides, and otherwise by the flags."""
+    flags = (file.reading.source or "", file.reading.target or "")
+    for wanted, swap in ((file.followed, False), (flags, bool(file.reading.swap))):
+        for backwards, order in ((False, labels), (True, labels[::-1])):
+            if any(map(names.same_side, wanted, order)):
+                return backwards != swap
+    return bool(file.reading.swap)
+
+
+def _by_line(first: File, second: File) -> RawPairs:
+    both = itertools.zip_longest(decoding.lines(first), decoding.lines(second))
+    paired, has_more = 0, False
+    for line, (source, target) in enumerate(both, 1):
+        if source is not None and target is not None:
+            yield source, target, (paired := line)
+        elif (source or target or "").strip():  # empty lines at the end of one file shift nothing
+            has_more = True
+    if has_more:
+        ours, theirs = (paired, line) if source is None else (line, paired)
+        raise first.error(f"has {ours:,} lines but {second.name} has {theirs:,}. They must match.")

@@ -3,10 +3,11 @@
 import functools
 import re
 import unicodedata
+from collections.abc import Iterable
 
 SOURCE, TARGET, TEXT, OTHER = "<source>", "<target>", "<text>", "<other>"
 
-_ROLES = {
+ROLES = {
     SOURCE: "source src from input inputs original question prompt quelle ausgangstext origen "
     "原文 源文",
     TARGET: "target tgt trg to output outputs translation translated reference ref answer "
@@ -15,12 +16,11 @@ _ROLES = {
     TEXT: "text texts sentence sentences segment phrase string word words term column col",
     OTHER: "id idx index key no nr num number # uid uuid comment comments note notes remarks "
     "context attribution license licence author date url score split domain category topic "
-    "status lang language locale file",
+    "status lang language locale file role speaker",
 }
-_ROLE_OF = {word: role for role, words in _ROLES.items() for word in words.split()}
+_ROLE_OF = {word: role for role, words in ROLES.items() for word in words.split()}
 _NAMING_LOCALES = "en de fr es it pt nl pl cs sv tr ru uk ar hi zh zh_Hant ja ko vi id"
 _TAG = re.compile(r"([a-z]{2,3})((?:[-_](?:[a-z]{2}|[a-z]{4}|\d{3}))*)")
-_LONGEST_NAME = 40
 
 
 def fold(name: str) -> str:
@@ -28,28 +28,33 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", "-").split())
 
 
+def is_label(text: str) -> bool:
+    sentence = text.endswith(tuple(".!?。！？,")) and text.lower() not in ("no.", "nr.")
+    return len(text) <= 40 and len(text.split()) <= 4 and not sentence
+
+
+@functools.lru_cache(maxsize=4096)
 def meaning(name: str) -> str | None:
     """A role, a language tag such as `en` or `pt-br`, or None for any other text."""
-    if len(name) > _LONGEST_NAME:
+    if not is_label(name) or name.endswith("."):
         return None
-    whole = fold(name)
-    if known := _ROLE_OF.get(whole):
-        return known
-    spaced = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    words = re.findall(r"[^\W\d]+", spaced)
-    if re.search(r"[.!?。！？,]$", whole) or not words:
-        return None
-    roles = [_ROLE_OF.get(word) for word in words]
-    if OTHER in roles and all(roles):
-        return OTHER
-    if found := language(whole):
-        return found
-    rest = [word for word, role in zip(words, roles, strict=True) if role is None]
-    found = language(" ".join(rest)) if rest else None
-    if rest and not found:
-        return None
-    sides = [role for role in roles if role in (SOURCE, TARGET)]
-    return OTHER if OTHER in roles else found or (sides[0] if sides else TEXT)
+    words = re.findall(r"[^\W\d]+|#", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+    roles = [_ROLE_OF[word] for word in words if word in _ROLE_OF]
+    if not (rest := " ".join(word for word in words if word not in _ROLE_OF)):
+        return OTHER if OTHER in roles else min(roles, key=TEXT.__eq__, default=None)
+    return language(name) or (language(rest) and (OTHER if OTHER in roles else language(rest)))
+
+
+def two_sides(names: Iterable[str]) -> bool:
+    """Whether two of the names are different sides or languages."""
+    return len(set(map(meaning, names)) - {None, TEXT, OTHER}) >= 2
+
+
+def labels(first: str, second: str) -> tuple[str, str]:
+    """The one word in which two files' names differ, such as `en` and `de`; else two blanks."""
+    words = [re.split(r"[./_]", re.sub(r"\.(gz|bz2|xz|zip)$", "", x)) for x in (first, second)]
+    differing = [pair for pair in zip(*words, strict=False) if pair[0] != pair[1]]
+    return differing[0] if len(differing) == 1 and len(words[0]) == len(words[1]) else ("", "")
 
 
 def language(name: str) -> str | None:
@@ -61,12 +66,8 @@ def language(name: str) -> str | None:
     return spelled.get(name) or spelled.get(name.partition(" (")[0])
 
 
-def is_language(role: str | None) -> bool:
-    return role is not None and role not in _ROLES
-
-
-def primary(tag: str) -> str:
-    return tag.partition("-")[0]
+def same_side(first: str, second: str) -> bool:
+    return bool(first and second) and covers(*(meaning(x) or fold(x) for x in (first, second)))
 
 
 def covers(wanted: str, tag: str) -> bool:

@@ -1,23 +1,19 @@
-"""What the user said about a corpus, and what every reader shares."""
+"""What the user said about a corpus, and the file that a reader is handed."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, TypeVar
 
 from keras_attention.corpora._readers import limits
+from keras_attention.corpora._skips import Skips
+from keras_attention.errors import InputError
+from keras_attention.text._display import printable
 
-_log = logging.getLogger(__name__)
 _T = TypeVar("_T")
-
-FORMATS = ("tsv", "csv", "jsonl", "tmx")
-
-Row = tuple[int, list[str]]
-"""A line number and cells."""
-
-RawPair = tuple[str, str, int]
-"""Source, target and line number, as they stand in the file."""
+RawPairs = Iterator[tuple[str, str, int]]  # source, target and line, as they stand in the file
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,26 +29,45 @@ class Reading:
     separator: str | None = None
     encoding: str | None = None
 
-    def directed(self, source: _T, target: _T) -> tuple[_T, _T]:
-        return (target, source) if self.swap else (source, target)
+
+@dataclasses.dataclass
+class File:
+    name: str
+    reading: Reading
+    skips: Skips
+    followed: tuple[str, ...]  # the names of another corpus's source and target
+    taken: list[str]  # receives those of this one
+    stream: IO[bytes] = dataclasses.field(init=False)
+    head: bytes = dataclasses.field(init=False)
+    packed_size: Callable[[], int] = int  # so far, in the outermost packing
+
+    def note(self, text: str) -> None:
+        logging.getLogger(__name__).info(f"{self.name}: {text}")
+
+    def error(self, problem: str, line: int | None = None) -> InputError:
+        return InputError(f"{self.name}{f': line {line:,}' if line else ''} {problem}")
+
+    @contextlib.contextmanager
+    def parsing(self, problem: str = "is damaged or incomplete") -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # each parser and decompressor has many kinds
+            raise self.error(f"{problem}: {printable(str(error.__cause__ or error))}") from None
 
 
-def announce(name: str, kind: str, source: str, target: str, others: str = "") -> None:
-    """Say which pair was taken."""
-    rest = f" (--source and --target can also choose {others})" if others else ""
-    _log.info(f"{name}: {kind}, from {source} to {target}{rest}")
-
-
-def peek(items: Iterator[_T], size: Callable[[_T], int]) -> tuple[list[_T], Iterator[_T]]:
+def peek(items: Iterator[_T]) -> tuple[list[_T], Iterator[_T]]:
     """A bounded sample from the start of `items`, and all of them again."""
     sample, characters = [], 0
     for item in itertools.islice(items, limits.SAMPLE_ROWS):
         sample.append(item)
-        characters += min(size(item), limits.LONGEST_TEXT)  # one overlong row is no sample
+        characters += min(len(str(item)), limits.LONGEST_TEXT)  # one overlong row is no sample
         if characters > limits.SAMPLE_CHARACTERS:
             break
     return sample, itertools.chain(sample, items)
 
 
-def listed(names: list[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + ", …" * (len(names) > most)
+def listed(items: Iterable[object], most: int = 12) -> str:
+    shown = [printable(str(item)) for item in itertools.islice(items, most + 1)]
+    return ", ".join(shown[:most]) + ", …" * (len(shown) > most)

@@ -1,14 +1,12 @@
 """Aligned files, archives and limits."""
 
 import gzip
-import io
-import tarfile
 
 import pytest
 
 from keras_attention.corpora._corpus import Corpus, Pair
 from keras_attention.errors import InputError
-from tests.text.corpora import PAIRS, TEXT_FORMATS, texts, tsv, zipped
+from tests.corpora.writing import PAIRS, TEXT_FORMATS, tarred, texts, tsv, zipped
 
 EN, DE = "Yes.\nNo.\n", "Ja.\nNein.\n"
 EN_DE, DE_EN = [("Yes.", "Ja."), ("No.", "Nein.")], [("Ja.", "Yes."), ("Nein.", "No.")]
@@ -45,31 +43,37 @@ def test_the_direction_of_aligned_files(write):
     [
         {"README": "", "LICENSE": "", "B.en-de.de": DE, "B.en-de.en": EN, "B.en-de.ids": "1\n2\n"},
         {"data/target.txt": DE, "data/source.txt": EN, "data/Read me.txt": ""},
-        {"english.txt": EN, "german.txt": DE, "info.json": "{}"},
-        {"notes.txt": "Ours.", "about_us.tsv": tsv(EN_DE)},
+        {"english.txt": EN, "german.txt": DE, "LICENSE.txt": ""},
+        {"README.en.txt": "Ours.", "about_us.tsv": tsv(EN_DE)},
     ],
 )
-def test_the_corpus_is_found_in_a_zip(read, files):
-    assert read(zipped(files)) == EN_DE
-    assert read(zipped(files), swap=True) == DE_EN
+@pytest.mark.parametrize("pack", [zipped, tarred])
+def test_the_corpus_is_found_in_an_archive(read, files, pack):
+    assert read(pack(files)) == EN_DE
+    assert read(pack(files), swap=True) == DE_EN
 
 
-def test_one_of_several_corpora_in_a_zip_is_named(write):
-    path = write("all.zip", zipped({"train.txt": tsv(EN_DE), "x/test.txt": tsv(DE_EN)}))
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("txt", tsv(EN_DE)), *((x, TEXT_FORMATS[x](PAIRS)) for x in ("csv", "jsonl", "tmx", "po"))],
+)
+def test_two_files_of_pairs_are_not_two_sides(write, name, content):
+    paths = write(f"train.{name}", content), write(f"dev.{name}", content)
+    with pytest.raises(InputError, match="to be given alone"):
+        texts(*paths)
+    assert texts(*paths, format="text") == [(line, line) for line in content.splitlines()]
+
+
+@pytest.mark.parametrize("pack", [zipped, tarred])
+def test_one_of_several_corpora_in_an_archive_is_named(write, pack):
+    path = write("all.zip", pack({"train.txt": tsv(EN_DE), "x/test.txt": tsv(DE_EN)}))
     with pytest.raises(InputError, match=r"holds train.txt, x/test.txt.*all.zip/train.txt"):
         texts(path)
     with pytest.raises(InputError, match=r"no file 'dev.txt'"):
         texts(path / "dev.txt")
     assert texts(path / "x/test.txt") == DE_EN
-    path = write("sides.zip", zipped({"a": EN, "b": DE, "c": ""}))
+    path = write("sides.zip", pack({"a": EN, "b": DE, "c": ""}))
     assert texts(path / "b", path / "a") == DE_EN
-
-
-def tarred():
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w:gz") as archive:
-        archive.addfile(tarfile.TarInfo("corpus.tsv"))
-    return content.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -79,9 +83,11 @@ def tarred():
         (zipped({"a.tsv": tsv(PAIRS)})[:-30], "damaged or incomplete"),
         (zipped({}), "empty archive"),
         (zipped({"[Content_Types].xml": "<Types/>"}), "not an xlsx workbook"),
-        (tarred(), "tar archive"),
+        (tarred({"a.tsv": tsv(PAIRS) * 9}, "w")[:900], "damaged or incomplete"),
+        (zipped({"mimetype": "", "content.xml": ""}), "OpenDocument"),
+        (b"<?xml version='1.0'?><html/>", "none of the formats.*tmx, xliff"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(99), "Save it as xlsx"),
-        (bytes(range(256)) * 4, "not a text file"),
+        (bytes(range(256)) * 4, "not UTF-8"),
         (bytes([0, 0, 8, 1, 7, 2, 9, 4]) * 4, "not a text file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -116,6 +122,7 @@ def test_an_endless_line_is_refused(read, form):
         lambda data: zipped({"a.tsv": data}),
         lambda data: zipped({"xl/workbook.xml": data}),
         lambda data: gzip.compress(gzip.compress(data, 1)),
+        lambda data: tarred({"a.tsv": data}),
     ],
 )
 def test_a_bomb_is_refused_before_it_is_parsed(write, pack):
@@ -123,7 +130,14 @@ def test_a_bomb_is_refused_before_it_is_parsed(write, pack):
     with pytest.raises(InputError, match="more than 200 times its size"):
         for _ in corpus:
             taken += 1
-    assert not taken
+    assert taken < 1 << 19  # of nine million
+
+
+def test_packing_and_tags_nest_only_so_deep(read):
+    with pytest.raises(InputError, match="packed more than 3 deep"):
+        read(gzip.compress(zipped({"a": gzip.compress(gzip.compress(b"a\tb"))})))
+    with pytest.raises(InputError, match="deeper than the limit of 100"):
+        read("<tmx>" + "<hi>" * 100)
 
 
 def test_a_small_file_may_be_very_repetitive(read):

@@ -3,10 +3,12 @@
 import csv
 import io
 import json
+import tarfile
 import zipfile
 from xml.sax.saxutils import escape
 
 import openpyxl
+import pyarrow.parquet
 
 from keras_attention.corpora._corpus import Corpus
 from keras_attention.corpora._readers.reading import Reading
@@ -69,6 +71,44 @@ def zipped(files):
     return content.getvalue()
 
 
+def tarred(files, mode="w:gz"):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode=mode) as archive:
+        for name, data in files.items():
+            entry, data = tarfile.TarInfo(name), data if isinstance(data, bytes) else data.encode()
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return content.getvalue()
+
+
+def parquet(records):
+    content = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(list(records)), content)
+    return content.getvalue()
+
+
+def po(pairs):
+    entries = ([json.dumps(side, ensure_ascii=False) for side in pair] for pair in pairs)
+    return "# Ours.\n" + "".join(f"msgid {source}\nmsgstr {target}\n" for source, target in entries)
+
+
+def xliff_1(units, languages='source-language="en" target-language="fr"'):
+    """Unit N stands on line N + 1."""
+    body = "".join(f'<trans-unit id="{n}">{x}</trans-unit>\n' for n, x in enumerate(units))
+    root = '<xliff version="1.2" xmlns="urn:oasis:names:tc:xliff:document:1.2">'
+    return f"{root}<file {languages}><header/><body>\n{body}</body></file></xliff>\n"
+
+
+def xliff_2(units):
+    body = "".join(f'<unit id="u{n}">{x}</unit>\n' for n, x in enumerate(units))
+    root = '<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" srcLang="en" trgLang="fr">'
+    return f'<?xml version="1.0"?>{root}<file id="f">\n{body}</file></xliff>\n'
+
+
+def sides(source, target):
+    return f"<source>{escape(source)}</source><target>{escape(target)}</target>"
+
+
 TEXT_FORMATS = {
     "tsv": tsv,
     "headed.tsv": lambda pairs: tsv([("English", "French"), *pairs]),
@@ -79,6 +119,12 @@ TEXT_FORMATS = {
     "nested.json": lambda pairs: json_lines(
         ({"id": "x", "translation": {"en": a, "fr": b}} for a, b in pairs), ensure_ascii=False
     ),
+    "document.json": lambda pairs: json.dumps(
+        {"data": [{"en": a, "fr": b} for a, b in pairs]}, ensure_ascii=False, indent=1
+    ),
+    "po": po,
+    "xlf": lambda pairs: xliff_1(sides(*pair) for pair in pairs),
+    "xliff": lambda pairs: xliff_2(f"<segment>{sides(*pair)}</segment>" for pair in pairs),
     "tmx": lambda pairs: tmx(unit(en=escape(a), fr=escape(b)) for a, b in pairs),
 }
 

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from tests.text.corpora import texts
+from tests.corpora.writing import texts
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 from keras_attention.errors import InputError
-from tests.text.corpora import PAIRS, delimited, tsv, workbook, zipped
+from tests.corpora.writing import PAIRS, delimited, tsv, workbook, zipped
 
 TABLES = {"tsv": tsv, "csv": delimited, "xlsx": lambda rows: workbook(Sheet=rows)}
 SWAPPED = [pair[::-1] for pair in PAIRS]
@@ -46,7 +46,7 @@ def test_a_header_is_no_pair(read_table, header):
 
 @pytest.mark.parametrize(
     "first",
-    [("Hello", "Bonjour"), ("English", "Anglais"), ("cat", "kat"), ("No.", "Non."), ("NA", "null")],
+    [("Hello", "Bonjour"), ("English", "Anglais"), ("No.", "Non."), ("NA", "null")],
 )
 def test_a_short_pair_is_no_header(read_table, first):
     assert read_table([first, *PAIRS]) == [first, *PAIRS]
@@ -70,9 +70,24 @@ def test_the_header_of_a_joined_file_is_counted(read_table, caplog):
     "rows", [[("id", "text"), ("1", "One."), ("2", "Two.")], [("One.", CREDIT), ("Two.", CREDIT)]]
 )
 def test_ids_and_credits_do_not_stand_in_for_a_missing_side(read_table, rows):
-    with pytest.raises(InputError, match="needs two columns of text"):
+    with pytest.raises(InputError, match="Choose --source and --target"):
         read_table(rows)
     assert read_table(rows, source="1") == rows[-2:]
+
+
+@pytest.mark.parametrize("rows", [[("cat", "kat")], [("dog", "chien"), ("English", "français")]])
+def test_a_doubtful_header_is_asked_about(read_table, rows):
+    words = [("house", "maison"), ("water", "eau")]
+    with pytest.raises(InputError, match=f"line {len(rows)} may be a header.*--no-header"):
+        read_table(rows + words)
+    assert read_table(rows + words, header=False) == rows + words
+    assert read_table(rows + words, header=True) == words
+
+
+@pytest.mark.parametrize("second", [("fr", "en"), ("FR", "EN"), ("en", "de"), ("de", "en")])
+def test_a_joined_table_with_other_columns_is_refused(read_table, second):
+    with pytest.raises(InputError, match="line 8 is the header of another table"):
+        read_table([("en", "fr"), *PAIRS, second, *SWAPPED])
 
 
 def test_names_below_a_sentence_are_a_pair(read_table):
@@ -117,7 +132,7 @@ def test_details_above_a_header_are_titles(read_table):
         (("", "Mine", "Yours"), lambda n, a, b: (str(n), a, b)),
         (("id", "Comment", "en", "fr"), lambda n, a, b: (str(n), f"Seen {n} times.", a, b)),
         (("cat", "en", "fr"), lambda n, a, b: ("news", a, b)),
-        (None, lambda n, a, b: (a, b, "a_" * 90 + "!")),
+        (("en", "fr", "x"), lambda n, a, b: (a, b, "a_" * 90 + "!")),
         (("target", "source"), lambda n, a, b: (b, a)),
         (("source", "en", "fr"), lambda n, a, b: ("web", a, b)),
         (("source_lang", "target_lang", "source", "target"), lambda n, a, b: ("en", "fr", a, b)),
@@ -130,24 +145,26 @@ def test_the_obvious_pair_is_taken(read_table, header, row):
     assert read_table([header, *rows] if header else rows) == PAIRS
 
 
-def test_the_choice_is_stated_and_can_be_changed(read_table, caplog):
+def test_three_languages_need_a_choice(read_table, caplog):
     rows = [("English", "de-DE", "fr"), ("A dog.", "Ein Hund.", "Un chien.")]
-    assert read_table(rows) == [("A dog.", "Ein Hund.")]
-    assert 'from "English" to "de-DE" (--source and --target can also choose "fr")' in caplog.text
+    for flags in ({}, {"source": "de"}, {"target": "en"}):
+        with pytest.raises(InputError, match='--target among "English", "de-DE", "fr"'):
+            read_table(rows, **flags)
     assert read_table(rows, target="French") == [("A dog.", "Un chien.")]
-    assert read_table(rows, source="de") == [("Ein Hund.", "A dog.")]
-    assert read_table(rows, target="en") == [("Ein Hund.", "A dog.")]
+    assert 'from "English" to "fr"' in caplog.text
+    two = [row[:2] for row in rows]
+    assert read_table(two, source="de") == read_table(two, target="en") == [("Ein Hund.", "A dog.")]
     assert read_table(rows, source="3", target="1", swap=True) == [("A dog.", "Un chien.")]
-    with pytest.raises(InputError, match=r"""no column 'es'. It has "English", "de-DE", "fr"""):
+    with pytest.raises(InputError, match="'es'. Choose among 1 English, 2 de-DE, 3 fr"):
         read_table(rows, target="es")
-    with pytest.raises(InputError, match="both choose"):
+    with pytest.raises(InputError, match="no one obvious pair"):
         read_table(rows, source="1", target="en")
 
 
 def test_two_regions_of_a_language_need_a_choice(read_table):
     rows = [("en", "pt-PT", "pt-BR"), ("The bus.", "O autocarro.", "O ônibus.")]
     assert read_table(rows, target="pt_br") == [("The bus.", "O ônibus.")]
-    with pytest.raises(InputError, match="fits several"):
+    with pytest.raises(InputError, match="2 columns for 'pt'"):
         read_table(rows, target="pt")
 
 
@@ -182,6 +199,16 @@ def test_a_spreadsheets_tab_separated_text_is_unquoted(read):
     assert read(delimited(PAIRS, "\t", quoting=csv.QUOTE_ALL)) == PAIRS
     assert read(delimited([*PAIRS, ("a\tb", "c")], "\t"))[-1] == ("a\tb", "c")
     assert read(text, format="tsv")[1][0] == '"""Look,"" she said."'
+
+
+def test_a_spreadsheets_quotes_may_start_late(read):
+    rows = [(f"Line {n}.", f"Ligne {n}.") for n in range(1200)]
+    assert read(delimited([*rows, ('A "b"\nc', "d")], "\t")) == [*rows, ('A "b" c', "d")]
+
+
+def test_two_possible_separators_are_asked_about(read):
+    with pytest.raises(InputError, match="divided by ';', ','. Give the --separator"):
+        read("1,5;2\n3,5;4\n")
 
 
 def test_separators(read):
@@ -231,21 +258,24 @@ def test_cells_that_are_not_text(read):
     assert [target for _, target in read(content.getvalue())] == list(shown)
 
 
-def test_sheets(read, caplog):
+def test_sheets(read):
     notes = [("Read me",), ("Owner", "Sales")]
     content = workbook(Notes=notes, Empty=[], Train=[("en", "fr"), *PAIRS], Test=SWAPPED)
-    assert read(content) == PAIRS
-    assert '--sheet can choose "Notes", "Test"' in caplog.text
+    with pytest.raises(InputError, match='--sheet among "Notes", "Train", "Test"'):
+        read(content)
+    assert read(workbook(Notes=notes[:1], Empty=[], Train=PAIRS)) == PAIRS
     assert read(content, sheet="test") == read(content, sheet="4") == SWAPPED
-    with pytest.raises(InputError, match=r"""no sheet 'Dev'. It has "Notes", "Empty"""):
+    with pytest.raises(
+        InputError, match=r"""no sheet 'Dev'. Choose a --sheet among "Notes", "Empty"""
+    ):
         read(content, sheet="Dev")
 
 
-def edited_sheet(old, new):
+def edited_sheet(old, new, part="xl/worksheets/sheet1.xml"):
     with zipfile.ZipFile(io.BytesIO(workbook(Sheet=PAIRS))) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
-    assert old in files["xl/worksheets/sheet1.xml"]
-    files["xl/worksheets/sheet1.xml"] = files["xl/worksheets/sheet1.xml"].replace(old, new)
+    assert old in files[part]
+    files[part] = files[part].replace(old, new)
     return zipped(files)
 
 
@@ -253,6 +283,12 @@ def test_a_wrongly_declared_size_loses_no_rows(read):
     assert read(edited_sheet(b'ref="A1:B6"', b'ref="A1:A1"')) == PAIRS
 
 
+def test_strict_open_xml_is_named(read):
+    usual = b"schemas.openxmlformats.org/officeDocument/2006"
+    with pytest.raises(InputError, match="Strict Open XML"):
+        read(edited_sheet(usual, b"purl.oclc.org/ooxml/officeDocument", "_rels/.rels"))
+
+
 def test_a_workbook_with_entities_is_refused(read):
-    with pytest.raises(InputError, match="XML entities"):
+    with pytest.raises(InputError, match="EntitiesForbidden"):
         read(edited_sheet(b"<worksheet", b'<!DOCTYPE w [<!ENTITY a "b">]><worksheet'))

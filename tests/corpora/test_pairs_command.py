@@ -9,7 +9,7 @@ import pytest
 from keras_attention import cli
 from keras_attention.cli import _config_file
 from keras_attention.cli._corpus_arguments import add_reading_options, open_corpus
-from tests.text.corpora import PAIRS, tsv
+from tests.corpora.writing import PAIRS, tsv
 
 COMMAND = [sys.executable, "-m", "keras_attention", "pairs"]
 
@@ -37,8 +37,8 @@ def test_pairs_go_out_and_the_rest_is_accounted_for(write, capsys):
         ("en\tfr\n", [], "no pair"),
         ("sep=;\n", [], "no pair"),
         ("a\tb\n", ["--encoding", "base64"], "not an encoding"),
-        ("a\tb\n", ["--target", "fr"], "choose by number"),
-        ("a\tb\n", ["--format", "jsonl"], "not JSON Lines"),
+        ("a\tb\n", ["--target", "fr"], "Choose among 1, 2"),
+        ("a\tb\n", ["--format", "jsonl"], "not valid JSON"),
         ("a\tb\n", ["missing"], "missing: No such file"),
         ("a\tb\n", ["x", "y"], "one file of pairs, or two aligned files"),
     ],
@@ -67,7 +67,7 @@ def test_from_standard_input_in_an_ascii_locale_without_heavy_imports():
     assert printed(done.stdout.decode()) == PAIRS
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert "json" in imported
-    assert not imported & {"tensorflow", "keras", "openpyxl", "chardet"}
+    assert not imported & {"tensorflow", "keras", "openpyxl", "pyarrow"}
 
 
 def test_a_closed_pipe_ends_it_quietly(write):

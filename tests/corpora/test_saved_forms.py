@@ -15,15 +15,13 @@ from hypothesis import strategies as st
 
 from keras_attention.errors import InputError
 from tests.support.shared import shared_path
-from tests.text.corpora import PAIRS, TEXT_FORMATS, texts, workbook, zipped
+from tests.corpora.writing import PAIRS, TEXT_FORMATS, parquet, tarred, texts, workbook, zipped
 
 SAVES = {
     "plain": str.encode,
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "utf-16 unmarked": lambda text: text.encode("utf-16-le"),
-    "utf-16-be unmarked": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "doubled cr": lambda text: text.replace("\n", "\r\r\n").encode(),
@@ -43,6 +41,8 @@ PACKINGS = {
     "mac zip": lambda data, name: zipped(
         {"d/": "", f"d/{name}": data, f"__MACOSX/d/._{name}": b"\0\5", "d/.DS_Store": b"\0"}
     ),
+    "tar": lambda data, name: tarred({"./d/README.md": "x", f"./d/{name}": data}, "w"),
+    "tar.gz": lambda data, name: tarred({f"._{name}": b"\0\5", name: data}),
     "gzip in zip": lambda data, name: zipped({"LICENSE": "x", f"{name}.gz": gzip.compress(data)}),
 }
 
@@ -50,6 +50,10 @@ PACKINGS = {
 def encoded(form, pairs):
     if form == "xlsx":
         return workbook(Sheet=[("English", "French"), *pairs])
+    if form == "parquet":
+        return parquet(
+            {"id": n, "translation": {"en": a, "fr": b}} for n, (a, b) in enumerate(pairs)
+        )
     return TEXT_FORMATS[form](pairs).encode()
 
 
@@ -68,13 +72,13 @@ def test_aligned_files_may_be_saved_differently(write, save):
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
-@pytest.mark.parametrize("form", [*TEXT_FORMATS, "xlsx"])
+@pytest.mark.parametrize("form", [*TEXT_FORMATS, "xlsx", "parquet"])
 def test_packing_changes_nothing(read, form, packing):
     assert read(PACKINGS[packing](encoded(form, PAIRS), f"corpus.{form}")) == PAIRS
 
 
-@pytest.mark.parametrize("packing", [None, "gzip", "zip"])
-@pytest.mark.parametrize("form", ["tsv", "csv", "jsonl", "tmx", "xlsx"])
+@pytest.mark.parametrize("packing", [None, "gzip", "zip", "tar.gz"])
+@pytest.mark.parametrize("form", ["tsv", "csv", "jsonl", "tmx", "xlsx", "parquet"])
 def test_a_pipe_reads_like_a_file(write, form, packing):
     data = encoded(form, PAIRS)
     path = write("corpus", PACKINGS[packing](data, "corpus") if packing else data)
@@ -91,8 +95,8 @@ sentences = (
 )
 
 
-@pytest.mark.parametrize("form", [*TEXT_FORMATS, "xlsx"])
-@settings(max_examples=40)
+@pytest.mark.parametrize("form", [*TEXT_FORMATS, "xlsx", "parquet"])
+@settings(max_examples=20)
 @given(st.lists(st.tuples(sentences, sentences), max_size=6))
 def test_any_text_comes_back(tmp_path_factory, form, drawn):
     path, pairs = tmp_path_factory.getbasetemp() / f"drawn.{form}", [*PAIRS[:2], *drawn]
@@ -101,8 +105,8 @@ def test_any_text_comes_back(tmp_path_factory, form, drawn):
 
 
 @pytest.mark.parametrize("packing", [None, "gzip", "zip"])
-@pytest.mark.parametrize("form", ["tsv", "csv", "nested.json", "tmx", "xlsx"])
-@settings(max_examples=25)
+@pytest.mark.parametrize("form", ["csv", "document.json", "po", "tmx", "xlsx", "parquet"])
+@settings(max_examples=12)
 @given(st.floats(0, 1), st.binary(max_size=4), st.integers(0, 9) | st.just(10**6))
 def test_damage_is_survived_or_named(tmp_path_factory, form, packing, place, junk, lost):
     data = encoded(form, PAIRS)

@@ -1,0 +1,53 @@
+"""gettext catalogues, parsed by Babel."""
+
+import gettext
+import re
+from typing import Any
+
+from keras_attention.corpora._readers import columns, decoding
+from keras_attention.corpora._readers.reading import File, RawPairs
+
+START = r'(#[^\r\n]*+\s*)*+msg(id|ctxt) +"'
+_DECLARATION = r"Content-Type:.*charset=(?!CHARSET|(?i:utf))([\w-]+)"
+
+
+class _Entries(list[Any]):
+    """In place of Babel's catalogue, which would merge entries and fill in a missing header."""
+
+    num_plurals = 6
+
+    def __setitem__(self, _: Any, entry: Any) -> None:
+        self.append(entry)
+
+
+def read(file: File) -> RawPairs:
+    from babel.messages.pofile import PoFileParser
+
+    text, entries = decoding.whole(file, decoding.lines(file, _DECLARATION)), _Entries()
+    if cut := re.search(r'(?m)^(msg\S+ +)?"(?!.*"\s*$)', text):
+        raise file.error("has a quote that is not closed.", text.count("\n", 0, cut.end()) + 1)
+    with file.parsing("is not valid PO"):
+        PoFileParser(entries, ignore_obsolete=True, abort_invalid=True).parse(text.split("\n"))  # type: ignore[arg-type]
+        yield from columns.pairs(file, "gettext PO", _texts(file, entries))
+
+
+def _texts(file: File, entries: _Entries) -> columns.Records:
+    header = ""
+    for entry in entries:
+        if not entry.id:
+            header = entry.string
+        elif entry.fuzzy or not any(entry.string):
+            file.skips.add("marked fuzzy" if entry.fuzzy else "with no translation", entry.lineno)
+        else:
+            language = re.search(r"(?m)^Language: *(\S+)", header)
+            for source, target in _forms(entry, header):
+                yield entry.lineno, {"msgid": source, language[1] if language else "msgstr": target}
+
+
+def _forms(entry: Any, header: str) -> list[tuple[str, str]]:
+    """The singular goes with the form for one, and the plural with that for five."""
+    if not entry.pluralizable:
+        return [(entry.id, entry.string)]
+    rule = re.search(r"\bplural=(?!EXPRESSION)([^;\n]+)", header)
+    form = gettext.c2py(rule[1] if rule else "n != 1")
+    return [(entry.id[0], entry.string[form(1)]), (entry.id[1], entry.string[form(5)])]
