@@ -57,6 +57,16 @@ def write_tmx(file, pairs):
     file.write("</body></tmx>\n")
 
 
+def write_xliff(file, pairs):
+    file.write('<xliff version="1.2"><file source-language="en" target-language="fr"><body>\n')
+    for number, (source, target) in enumerate(pairs):
+        file.write(
+            f'<trans-unit id="{number}"><source>{escape(source)}</source>'
+            f"<target>{escape(target)}</target></trans-unit>\n"
+        )
+    file.write("</body></file></xliff>\n")
+
+
 def write_side(side):
     return lambda file, pairs: file.writelines(pair[side] + "\n" for pair in pairs)
 
@@ -69,6 +79,7 @@ CASES = {
     "csv": {"corpus.csv": write_csv},
     "jsonl": {"corpus.jsonl": write_jsonl},
     "tmx": {"corpus.tmx": write_tmx},
+    "xliff": {"corpus.xlf": write_xliff},
     "train": ALIGNED,
 }
 

@@ -33,7 +33,9 @@ def run(arguments: argparse.Namespace) -> None:
     for pair in corpus:
         if skips.add_if_blank(*pair):
             continue
-        print(_printing.json_line({"source": pair.source, "target": pair.target}))
+        # Encoding two strings takes half as long as encoding an object.
+        source, target = _printing.json_line(pair.source), _printing.json_line(pair.target)
+        sys.stdout.write(f'{{"source": {source}, "target": {target}}}\n')
         count += 1
     sys.stdout.flush()
     skips.report()

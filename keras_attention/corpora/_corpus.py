@@ -7,10 +7,10 @@ import logging
 import os
 import re
 import reprlib
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from keras_attention.corpora._readers import aligned, decoding, formats, limits, unpacking
 from keras_attention.corpora._readers.reading import File, RawPairs, Reading
@@ -42,7 +42,8 @@ class Corpus:
     paths: tuple[Path, ...]
     reading: Reading = dataclasses.field(default_factory=Reading)
     _followed: tuple[str, ...] = ()
-    _taken: list[str] = dataclasses.field(default_factory=list, compare=False, init=False)
+    taken: list[str] = dataclasses.field(default_factory=list, compare=False, init=False)
+    """The names of the source and the target, once the first pair has been read."""
 
     def __post_init__(self) -> None:
         if len(self.paths) not in (1, 2):
@@ -59,7 +60,7 @@ class Corpus:
         with contextlib.ExitStack() as stack:
             files = []
             for path in self.paths:
-                file = File(_name(path), self.reading, skips, self._followed, self._taken)
+                file = File(_name(path), self.reading, skips, self._followed, self.taken)
                 files += _unpack(path, file, stack, most=2 // len(self.paths))
             if len(files) == 2:
                 pairs = aligned.read(files[0], files[1], given_in_order=len(self.paths) == 2)
@@ -70,7 +71,7 @@ class Corpus:
 
     def following(self, leader: "Corpus") -> "Corpus":
         """This corpus in the direction that `leader` took, where the two name their sides."""
-        return dataclasses.replace(self, _followed=tuple(leader._taken))
+        return dataclasses.replace(self, _followed=tuple(leader.taken))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +126,8 @@ def _tidied(pairs: RawPairs, skips: Skips) -> Iterator[Pair]:
                 skips.add("with half of a Unicode surrogate pair", line)
                 continue
             source, target = _on_one_line(source), _on_one_line(target)
-        yield Pair(_tidy(source), _tidy(target), line)
+        # The tokenizer composes accents, so references must be composed too, or BLEU would suffer.
+        yield Pair(normalize("NFC", source.strip()), normalize("NFC", target.strip()), line)
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -155,8 +157,3 @@ def _name(path: Path) -> str:
 
 def _on_one_line(text: str) -> str:
     return " ".join(filter(None, map(str.strip, _BREAKS.split(text.replace("\ufeff", "")))))
-
-
-def _tidy(text: str) -> str:
-    # The tokenizer composes accents, so references must be composed too, or BLEU would suffer.
-    return unicodedata.normalize("NFC", text.strip())

@@ -55,11 +55,9 @@ def test_plurals_follow_the_catalogues_rule(read, rule, forms, singular, plural)
     assert read(text) == [("file", singular), ("files", plural)]
 
 
-@pytest.mark.parametrize(
-    ("end", "cause"), [('msgstr "Datei spei', "line 2 has a quote"), ('msgtsr "B"', "not valid PO")]
-)
-def test_a_broken_catalogue_is_refused(read, end, cause):
-    with pytest.raises(InputError, match=cause):
+@pytest.mark.parametrize("end", ['msgstr "Datei spei', 'msgtsr "B"'])
+def test_a_broken_catalogue_is_refused(read, end):
+    with pytest.raises(InputError, match="line 2 is not valid PO"):
         read(f'msgid "A"\n{end}')
 
 
@@ -89,7 +87,8 @@ def test_xliff_with_two_target_languages_needs_a_choice(read):
 def test_xliff_2(read):
     units = [
         f"<segment>{sides('One.', 'Un.')}</segment><ignorable>{sides(' ', ' ')}</ignorable>"
-        '<segment><source><pc id="1">Two</pc><ph id="2"/>.</source><target>Deux.</target></segment>',
+        '<segment><source><pc id="1">Two</pc><ph id="2"/>.</source>'
+        "<target>Deux.</target></segment>",
         f'<segment state="initial">{sides("Three.", "Three.")}</segment>',
         f"<segment>{sides('Acme', 'Acme')}</segment>",
     ]

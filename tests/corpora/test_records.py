@@ -26,6 +26,8 @@ RECORDS = [{"en": source, "fr": target} for source, target in PAIRS]
         "\n".join(json.dumps(record, indent=2) for record in RECORDS),
         "[" + ",\n".join(map(json.dumps, RECORDS)) + "]",
         json.dumps([("en", "fr"), *PAIRS], indent=1),
+        "// Exported today\n" + json_lines(RECORDS),
+        f"```json\n{json.dumps(RECORDS, indent=1)}\n```",
         json.dumps({"translations": dict(PAIRS)}),
         json.dumps({"name": "Ours", "version": 2, "rows": RECORDS}),
         json.dumps({"version": 2, "rows": PAIRS}),

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_attention.errors import InputError
-from tests.support.shared import shared_path
 from tests.corpora.writing import PAIRS, TEXT_FORMATS, parquet, tarred, texts, workbook, zipped
+from tests.support.shared import shared_path
 
 SAVES = {
     "plain": str.encode,

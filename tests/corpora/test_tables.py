@@ -78,7 +78,7 @@ def test_ids_and_credits_do_not_stand_in_for_a_missing_side(read_table, rows):
 @pytest.mark.parametrize("rows", [[("cat", "kat")], [("dog", "chien"), ("English", "français")]])
 def test_a_doubtful_header_is_asked_about(read_table, rows):
     words = [("house", "maison"), ("water", "eau")]
-    with pytest.raises(InputError, match=f"line {len(rows)} may be a header.*--no-header"):
+    with pytest.raises(InputError, match=rf"line {len(rows)} may be a header.*--no-header"):
         read_table(rows + words)
     assert read_table(rows + words, header=False) == rows + words
     assert read_table(rows + words, header=True) == words
@@ -155,7 +155,7 @@ def test_three_languages_need_a_choice(read_table, caplog):
     two = [row[:2] for row in rows]
     assert read_table(two, source="de") == read_table(two, target="en") == [("Ein Hund.", "A dog.")]
     assert read_table(rows, source="3", target="1", swap=True) == [("A dog.", "Un chien.")]
-    with pytest.raises(InputError, match="'es'. Choose among 1 English, 2 de-DE, 3 fr"):
+    with pytest.raises(InputError, match=r"'es'. Choose among 1 English, 2 de-DE, 3 fr"):
         read_table(rows, target="es")
     with pytest.raises(InputError, match="no one obvious pair"):
         read_table(rows, source="1", target="en")
@@ -207,7 +207,7 @@ def test_a_spreadsheets_quotes_may_start_late(read):
 
 
 def test_two_possible_separators_are_asked_about(read):
-    with pytest.raises(InputError, match="divided by ';', ','. Give the --separator"):
+    with pytest.raises(InputError, match=r"divided by ';', ','. Give the --separator"):
         read("1,5;2\n3,5;4\n")
 
 

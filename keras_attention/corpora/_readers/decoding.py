@@ -1,7 +1,6 @@
 """From bytes to text: a byte order mark decides, else --encoding, else UTF-8."""
 
 import codecs
-import io
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -20,12 +19,9 @@ def start(file: File) -> str:
     return file.head.decode(_encoding(file), "replace").lstrip("\ufeff \t\r\n")
 
 
-def lines(file: File, declaration: str = "", in_pieces: bool = False) -> Iterator[str]:
-    """Each line as soon as it has ended, or the text `in_pieces` with their line ends.
-
-    The pattern `declaration` finds the encoding in a format that states its own.
-    """
-    if (first := start(file)).count("\0") > 1 + len(first) / 10:
+def text(file: File, declaration: str = "") -> Iterator[str]:
+    """The text in pieces. `declaration` finds the encoding in a format that states its own."""
+    if (first := start(file)).count("\0") > 1 + len(first) / 100:
         raise file.error("is not a text file, or needs an --encoding such as utf-16le.")
     declared = declaration and re.search(declaration, first)
     encoding = _encoding(file, declared[1] if declared else "utf-8")
@@ -33,29 +29,37 @@ def lines(file: File, declaration: str = "", in_pieces: bool = False) -> Iterato
     if not (encoding.startswith("utf") or as_utf8.isascii() or _BAD_BYTE in as_utf8):
         _log.warning(f"{file.name} seems to be UTF-8, but is read as {encoding}")
     # In other files a CR is a stray, which must not shift the lines against the other side's.
-    ends_in_cr = first.rstrip("\r").count("\r") > 2 * first.count("\n")
-    text = io.TextIOWrapper(file.stream, encoding, __name__, None if ends_in_cr else "\n")
-    size, number = 1 << 16 if in_pieces else limits.MOST_HELD + 1, 1
-    while line := text.readline(size):
-        if _BAD_BYTE in line:
-            raise file.error(
-                f"is not {encoding.upper()}. Give its --encoding, like cp1252.", number
-            )
-        if len(line) > limits.MOST_HELD:
-            raise file.error(limits.TOO_MUCH, number)
-        number += line[-1] == "\n"
-        line = line.removeprefix("\ufeff")
-        yield line if in_pieces else line.rstrip("\r\n").replace("\r", " ")
+    ends_in_cr, line = first.rstrip("\r").count("\r") > 2 * first.count("\n"), 1
+    for piece in codecs.iterdecode(iter(file.stream.read1, b""), encoding, __name__):
+        piece, bad, _ = (re.sub("\r\n?", "\n", piece) if ends_in_cr else piece).partition(_BAD_BYTE)
+        yield piece.removeprefix("\ufeff").replace("\n\ufeff", "\n")  # joined files have several
+        line += piece.count("\n")
+        if bad:
+            raise file.error(f"is not {encoding.upper()}. Give its --encoding, like cp1252.", line)
 
 
-def whole(file: File, lines: Iterable[str]) -> str:
+def lines(file: File, declaration: str = "") -> Iterator[str]:
+    """Each line without its end, as soon as that has arrived."""
+    pending, count = "", 0
+    for piece in text(file, declaration):
+        *complete, rest = piece.split("\n")
+        if len(pending := pending + (complete[0] if complete else rest)) > limits.MOST_HELD:
+            raise file.error(limits.TOO_MUCH, count + 1)
+        if complete:
+            complete[0], pending, count = pending, rest, count + len(complete)
+            yield from [line.rstrip("\r").replace("\r", " ") for line in complete]
+    if pending:
+        yield pending.rstrip("\r").replace("\r", " ")
+
+
+def whole(file: File, lines: Iterable[str]) -> list[str]:
     """For a parser that does not stream."""
-    text = io.StringIO()
+    held, size = [], 0
     for line in lines:
-        text.write(f"{line}\n")
-        if text.tell() > limits.MOST_HELD:
+        held.append(line)
+        if (size := size + len(line) + 1) > limits.MOST_HELD:
             raise file.error(f"{limits.TOO_MUCH} Write it as JSON Lines, or split it.")
-    return text.getvalue()
+    return held
 
 
 def _encoding(file: File, default: str = "utf-8") -> str:

@@ -2,7 +2,6 @@
 
 import functools
 import html.entities
-import itertools
 import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -33,32 +32,35 @@ def units(file: File, tags: set[str]) -> Iterator[tuple[int, Element, list[Eleme
         if len(path) > limits.DEEPEST_XML:
             raise file.error(f"nests tags deeper than the limit of {limits.DEEPEST_XML}.")
 
-    def end(_: str) -> None:
-        if (element := builder.end(path.pop().tag)).tag in tags:
+    def end(tag: str) -> None:
+        builder.end(tag)
+        if (element := path.pop()).tag in tags:
             finished.append((line, element, path.copy()))
-            for ancestor in path:
-                del ancestor[:]
 
     parser.parser.StartElementHandler, parser.parser.EndElementHandler = start, end
     parser.parser.ordered_attributes = False
     with file.parsing("is not valid XML, or declares entities"):
-        for text in itertools.dropwhile(str.isspace, decoding.lines(file, _DECLARATION, True)):
-            parser.feed(text)
+        for number, text in enumerate(decoding.text(file, _DECLARATION)):
+            parser.feed(text if number else text.lstrip())  # nothing may precede the declaration
             if (waiting := 0 if finished else waiting + len(text)) > limits.MOST_HELD:
                 raise file.error(limits.TOO_MUCH, line)
             yield from finished
+            for ancestor in finished[-1][2] if finished else ():
+                del ancestor[:]  # or the whole tree would stay in memory
             finished.clear()
         parser.close()
     yield from finished
 
 
 def text_of(element: Element) -> str:
+    if not len(element):
+        return element.text or ""
     parts = [element.text or ""]
     for child in element:
         is_break = "lb" in (child.get("type"), child.get("ctype")) or _BREAK.match(child.text or "")
         parts.append(" " * bool(is_break) if child.tag in _NATIVE_CODES else text_of(child))
         parts.append(child.tail or "")
-    return re.sub("  +", " ", "".join(parts)) if len(element) else parts[0]
+    return re.sub("  +", " ", "".join(parts))
 
 
 def pairs(file: File, kind: str, texts: columns.Records, source: str = "") -> RawPairs:

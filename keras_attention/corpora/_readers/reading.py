@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import io
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, TypeVar
+from typing import TypeVar
 
 from keras_attention.corpora._readers import limits
 from keras_attention.corpora._skips import Skips
@@ -37,7 +38,7 @@ class File:
     skips: Skips
     followed: tuple[str, ...]  # the names of another corpus's source and target
     taken: list[str]  # receives those of this one
-    stream: IO[bytes] = dataclasses.field(init=False)
+    stream: io.BufferedIOBase = dataclasses.field(init=False)
     head: bytes = dataclasses.field(init=False)
     packed_size: Callable[[], int] = int  # so far, in the outermost packing
 

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import statistics
 from collections.abc import Iterator
 
 from keras_attention.corpora._readers import columns, limits, names
@@ -54,8 +53,8 @@ def _is_header(cells: list[str], spellings: set[str]) -> bool:
 
 def _width(header: list[str], body: list[list[str]]) -> int:
     """Rows that are wider than their header are malformed, unless nearly all of them are."""
-    widths = sorted(len(cells) for cells in body if len(cells) > 1)
-    usual = statistics.mode(widths or [1])
+    widths = [len(cells) for cells in body if len(cells) > 1]
+    usual = max(sorted(set(widths)), key=widths.count, default=1)
     is_doubtful = header and widths.count(usual) < max(3, 0.9 * len(body))
     return len(header) if is_doubtful else max(usual, len(header))
 

@@ -7,7 +7,6 @@ import io
 import lzma
 import re
 import shutil
-import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -63,6 +62,8 @@ def _open(file: File, raw: Any, stack: ExitStack, member: str | None, depth: int
         file.stream.seek(0)
     with file.parsing("is damaged or incomplete, or needs a password"):
         if re.match(_TAR, file.head):
+            import tarfile
+
             tar = tarfile.TarFile(fileobj=file.stream)
             members, extract = [x.name for x in tar if x.isfile()], tar.extractfile
         elif re.match(_ZIP, file.head):

@@ -8,15 +8,19 @@ from typing import Any
 from keras_attention.corpora._readers import columns, decoding, names, tables
 from keras_attention.corpora._readers.reading import File, RawPairs, peek
 
-START = r'(?!.*[}\]]\t+\S)(\[\s*)*(\{\s*"[^\t\n]*"\s*:|\[\s*"(\\.|[^"\\])*+"\s*,|\[\s*\[\s*\d)'
+_REMARK = ("//", "#", "```")
+START = (  # after any remarks, an object or a list of texts, with no tab and other side behind it
+    r"((//|#|```).*+\s*)*+(?!.*[}\]]\t+\S)(\[\s*)*"
+    r'(\{\s*"[^\t\n]*"\s*:|\[\s*"(\\.|[^"\\])*+"\s*,|\[\s*\[\s*\d)'
+)
 # Numbers keep their spelling, and a raw tab in a string is taken as meant.
 _DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
 _BETWEEN = re.compile(r"[\s,]*")
 
 
 def read(file: File) -> RawPairs:
-    sample, lines = peek(decoding.lines(file))
-    filled = [line.strip() for line in sample if line.strip()]
+    sample, lines = peek(_lines(file))
+    filled = list(filter(None, sample))
     if len(filled) > 1 and not _is_unfinished(filled[0]):
         kind, values = "JSON Lines", _line_values(file, lines)
     else:
@@ -41,7 +45,7 @@ def join(first: File, second: File) -> RawPairs:
 
 
 def _texts_by_key(file: File) -> dict[str, str]:
-    document = _document(file, decoding.lines(file))
+    document = _document(file, _lines(file))
     if len(keyed := _keyed(document)) == 1 and names.language(root := next(iter(keyed))):
         document = keyed[root]  # as Rails writes them
     texts, *nested = flattened(document)
@@ -56,7 +60,9 @@ def flattened(value: Any, prefix: str = "", depth: int = 0) -> list[dict[str, st
     fields: dict[str, str] = {}
     nested = []
     for key, item in _keyed(value).items() if depth < 20 else ():
-        if isinstance(item, dict) or (isinstance(item, list) and _is_flat(item)):
+        if isinstance(item, str):
+            fields[prefix + key] = item
+        elif isinstance(item, dict) or (isinstance(item, list) and _is_flat(item)):
             own, *below = flattened(item, f"{prefix}{key}.", depth + 1)
             fields |= own
             nested += below
@@ -89,18 +95,22 @@ def _items(file: File, document: Any) -> list[Any]:
     return values if all(isinstance(x, dict) for x in values) else [document]
 
 
+def _lines(file: File) -> Iterator[str]:
+    return ("" if (x := line.strip()).startswith(_REMARK) else x for line in decoding.lines(file))
+
+
 def _line_values(file: File, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines, 1):
         try:
-            if line := line.strip():
-                yield number, _DECODER.decode(line.lstrip("\ufeff").removesuffix(","))
+            if line:
+                yield number, _DECODER.decode(line.removesuffix(","))
         except (ValueError, RecursionError):
             file.skips.add("with invalid JSON", number)
 
 
 def _document(file: File, lines: Iterator[str]) -> Any:
     """One value, or a list of those that follow each other, as `jq` prints them."""
-    text, values, end = decoding.whole(file, lines), [], 0
+    text, values, end = "\n".join(decoding.whole(file, lines)), [], 0
     with file.parsing("is not valid JSON"):
         while (start := _BETWEEN.match(text, end).end()) < len(text):  # type: ignore[union-attr]
             value, end = _DECODER.raw_decode(text, start)

@@ -8,6 +8,7 @@ from keras_attention.corpora._readers import columns, decoding
 from keras_attention.corpora._readers.reading import File, RawPairs
 
 START = r'(#[^\r\n]*+\s*)*+msg(id|ctxt) +"'
+_LINE = re.compile(r'|#.*|(msg(ctxt|id|id_plural|str|str\[\d\]) +)?".*"')
 _DECLARATION = r"Content-Type:.*charset=(?!CHARSET|(?i:utf))([\w-]+)"
 
 
@@ -23,11 +24,13 @@ class _Entries(list[Any]):
 def read(file: File) -> RawPairs:
     from babel.messages.pofile import PoFileParser
 
-    text, entries = decoding.whole(file, decoding.lines(file, _DECLARATION)), _Entries()
-    if cut := re.search(r'(?m)^(msg\S+ +)?"(?!.*"\s*$)', text):
-        raise file.error("has a quote that is not closed.", text.count("\n", 0, cut.end()) + 1)
+    lines = decoding.whole(file, decoding.lines(file, _DECLARATION))
+    for number, line in enumerate(lines, 1):
+        if not _LINE.fullmatch(line.strip()):  # Babel would read half of a string as all of it
+            raise file.error("is not valid PO.", number)
     with file.parsing("is not valid PO"):
-        PoFileParser(entries, ignore_obsolete=True, abort_invalid=True).parse(text.split("\n"))  # type: ignore[arg-type]
+        entries: Any = _Entries()
+        PoFileParser(entries, ignore_obsolete=True, abort_invalid=True).parse(lines)
         yield from columns.pairs(file, "gettext PO", _texts(file, entries))
 
 
