@@ -3,7 +3,9 @@ services:
   translator:
     build: .
     image: translator-serving
+    platform: linux/amd64  # TF Serving has no image for ARM
     init: true
+    stop_grace_period: 30s  # draining.sh waits up to 25 for the requests under way
     restart: unless-stopped
     # The server has no authentication, so only this machine may reach it.
     ports:

@@ -19,7 +19,8 @@ spec:
         prometheus.io/path: /monitoring/prometheus/metrics
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 30
+      nodeSelector: {kubernetes.io/arch: amd64}  # TF Serving has no image for ARM
+      terminationGracePeriodSeconds: 45  # preStop, and then up to 25 for draining.sh
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}

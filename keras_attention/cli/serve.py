@@ -1,7 +1,7 @@
 """Serve exports over gRPC and REST, as tensorflow_model_server does.
 
 The highest numbered directory in the base path is served. When a higher one appears it is loaded,
-warmed up and swapped in; if it is broken, the old one carries on. SIGTERM and Ctrl-C stop the
+warmed up and swapped in. A broken version is passed over. SIGTERM and Ctrl-C stop the
 server once the requests under way are answered.
 
 examples:
@@ -13,6 +13,7 @@ import contextlib
 import gc
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,8 @@ from keras_attention._backend.startup import load_tensorflow
 from keras_attention.errors import InputError
 from keras_attention.serving._server._config import Batching, Limits, ModelConfig, ServerConfig
 
+# A request needs Python a dozen times. Beside a busy thread, it would wait 5 ms for each.
+_TURN_SECONDS = 0.0005
 _UNSUPPORTED_STOCK_FLAGS = """
     enable_per_model_batching_parameters enable_profiler enable_serialization_as_tensor_content
     enable_signature_method_name_check flush_filesystem_caches grpc_channel_arguments
@@ -135,7 +138,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tensorflow_inter_op_parallelism",
         _integer(0),
         0,
-        "how many operations run at once; 0 is one for each core",
+        "how many operations run at once; 0 gives each run a thread of its own",
     )
     for name in _UNSUPPORTED_STOCK_FLAGS.split():
         group.add_argument(f"--{name}", action=_Refuse, nargs="?", help=argparse.SUPPRESS)
@@ -211,6 +214,7 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_attention.serving._server._running import serve
 
     gc.freeze()  # so that the collection after a swap passes over TensorFlow's own objects
+    sys.setswitchinterval(_TURN_SECONDS)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with contextlib.suppress(KeyboardInterrupt), serve(config):

@@ -58,17 +58,27 @@ def dtype_name(number: int) -> str:
 
 def encode(array: np.ndarray, tensor: Any, *, packed: bool) -> None:
     """Fill an empty `tensor`. Numbers go in `tensor_content` if `packed`, else in a typed list."""
+    describe(array, tensor)
+    if packed and array.dtype != object:
+        tensor.tensor_content = array.tobytes()
+    else:
+        extend(array, tensor)
+
+
+def describe(array: np.ndarray, tensor: Any) -> None:
+    """Give an empty `tensor` the array's type and shape."""
     if array.dtype not in _NUMBERS:
         raise InvalidRequestError(f"{array.dtype} tensors are not supported")
     tensor.dtype = _NUMBERS[array.dtype]
     tensor.tensor_shape.SetInParent()
     for size in array.shape:
         tensor.tensor_shape.dim.add(size=size)
-    if packed and array.dtype != object:
-        tensor.tensor_content = array.tobytes()
-    else:
-        layout = _LAYOUTS[tensor.dtype]
-        getattr(tensor, layout.field).extend(array.ravel().view(layout.stored_as).tolist())
+
+
+def extend(array: np.ndarray, tensor: Any) -> None:
+    """Add the array's values to the tensor's typed list."""
+    layout = _LAYOUTS[_NUMBERS[array.dtype]]
+    getattr(tensor, layout.field).extend(array.ravel().view(layout.stored_as).tolist())
 
 
 def shape_of(tensor: Any) -> tuple[int, ...]:

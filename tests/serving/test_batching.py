@@ -10,16 +10,17 @@ import numpy as np
 import pytest
 
 from keras_attention.serving._server._config import Batching
+from keras_attention.serving._server._jobs import Caller, Target
 from keras_attention.serving._server._metrics import Metrics
 from keras_attention.serving._server._saved_model import SavedModel
-from keras_attention.serving._server._scheduler import Caller, Scheduler, Target
+from keras_attention.serving._server._scheduler import Scheduler
 
 UNTIL_FULL = 10**10
 
 
 @pytest.fixture(scope="module")
 def model(base):
-    with contextlib.closing(SavedModel(base / "1")) as model:
+    with contextlib.closing(SavedModel(base / "1", stoppable=True)) as model:
         yield model
 
 
@@ -36,6 +37,10 @@ def runs(model, monkeypatch):
     return runs
 
 
+def queued(scheduler):
+    return {job for jobs in scheduler._queues.values() for job in list(jobs)}
+
+
 @contextlib.contextmanager
 def queue(model, size, micros=UNTIL_FULL, **settings):
     """A function that queues one request, and returns the future of its one output."""
@@ -48,9 +53,9 @@ def queue(model, size, micros=UNTIL_FULL, **settings):
 
     def submit(values, signature="serving_default", output="y", caller=None):
         values = values if signature == "parse" else np.array(values, "float32")
-        before = set(scheduler._queue)
+        before = queued(scheduler)
         future = pool.submit(run, values, signature, output, caller)
-        while not future.done() and scheduler._queue.keys() <= before:
+        while not future.done() and queued(scheduler) <= before:
             time.sleep(0.001)
         return future
 
@@ -111,11 +116,11 @@ def test_an_endless_request_does_not_hold_its_batch_past_its_deadline(model):
 
 def test_expired_and_abandoned_requests_are_never_run(model, runs):
     with queue(model, 2) as submit:
-        expired = submit([1], caller=Caller(deadline=time.monotonic()))
-        assert outcome(expired) == "DEADLINE_EXCEEDED"
-        futures = [submit([2], caller=Caller(connected=lambda: False)), submit([3])]
-        assert list(map(outcome, futures)) == ["CANCELLED", [6]]
-    assert runs == [[3]]
+        expired = submit([1, 1], caller=Caller(deadline=time.monotonic()))
+        abandoned = submit([2], caller=Caller(connected=lambda: False))
+        assert list(map(outcome, [expired, abandoned])) == ["DEADLINE_EXCEEDED", "CANCELLED"]
+        assert outcome(submit([3, 4])) == [6, 8]
+    assert runs == [[3, 4]]
 
 
 def test_a_full_queue_refuses_at_once(model):

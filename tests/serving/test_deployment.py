@@ -6,7 +6,10 @@ with the embedded server's, which have TF Serving's field names and types.
 
 import inspect
 import json
+import re
 import socket
+import subprocess
+import sys
 from pathlib import PurePosixPath
 
 import pytest
@@ -38,7 +41,8 @@ def test_the_image_holds_every_config_where_its_flag_points(model):
     configs = {path.name for path in DEPLOYMENT.glob("*.config")}
     named = {path for flag, path in FLAGS.items() if flag.endswith("_file")}
     assert named == {directory + name for name in configs}
-    assert set(files) == configs | {"ready.sh"}
+    assert set(files) == configs | {"draining.sh", "ready.sh"}
+    assert json.loads(instruction("ENTRYPOINT"))[:2] == ["bash", f"{directory}draining.sh"]
     check = json.loads(instruction("HEALTHCHECK").partition(" CMD ")[2])
     assert check == ["bash", f"{directory}ready.sh", FLAGS["rest_api_port"], model.name]
 
@@ -82,6 +86,42 @@ def test_kubernetes_mounts_probes_and_scrapes_what_the_image_serves(model):
         "prometheus.io/port": ports["http"],
         "prometheus.io/path": read_metrics_path(file_of("monitoring_config_file")),
     }
+
+
+def test_the_image_runs_only_on_x86_and_is_given_time_to_drain():
+    (service,) = yaml.safe_load((DEPLOYMENT / "compose.yaml").read_text())["services"].values()
+    deployment, _ = yaml.safe_load_all((DEPLOYMENT / "kubernetes.yaml").read_text())
+    pod = deployment["spec"]["template"]["spec"]
+    assert instruction("FROM").startswith("--platform=linux/amd64 ")
+    assert service["platform"] == "linux/amd64"
+    assert pod["nodeSelector"] == {"kubernetes.io/arch": "amd64"}
+    patience = int(re.findall(r"patience=(\d+)", (DEPLOYMENT / "draining.sh").read_text())[0])
+    _, pause = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    assert int(service["stop_grace_period"].removesuffix("s")) > patience
+    assert pod["terminationGracePeriodSeconds"] > int(pause) + patience
+
+
+BUSY_SERVER = """
+import time
+print("working", flush=True)
+until = time.monotonic() + 1.3  # past the script's first look
+while time.monotonic() < until:
+    pass
+print("answered", flush=True)
+time.sleep(60)
+print("never stopped")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the script reads /proc")
+def test_sigterm_reaches_a_server_only_once_it_is_idle():
+    script = ["bash", DEPLOYMENT / "draining.sh"]
+    assert subprocess.run([*script, "bash", "-c", "exit 3"]).returncode == 3
+    command = [*script, sys.executable, "-c", BUSY_SERVER]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "working\n"
+        process.terminate()
+        assert (process.stdout.read(), process.wait()) == ("answered\n", 0)
 
 
 def test_the_load_test_counts_what_the_server_saw(capsys, monkeypatch, tmp_path):

@@ -1,5 +1,6 @@
 """Loading, swapping and refusing versions."""
 
+import contextlib
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from keras_attention._storage.formats import latest_version
+from keras_attention._storage.formats import VERSION, latest_version
 from keras_attention.errors import InputError
 from keras_attention.serving import Client, ModelNotFoundError
 from keras_attention.serving._server._config import ModelConfig, ServerConfig
@@ -80,6 +81,11 @@ def cut(path):
     path.write_bytes(path.read_bytes()[:-9])
 
 
+def mark(directory, version):
+    (directory / "assets.extra").mkdir()
+    (directory / "assets.extra/keras_attention.json").write_text(f'{{"format_version": {version}}}')
+
+
 DAMAGE = {
     "no graph": lambda d: (d / "saved_model.pb").unlink(),
     "half a graph": lambda d: cut(d / "saved_model.pb"),
@@ -87,6 +93,7 @@ DAMAGE = {
     "half the variables": lambda d: next(d.glob("variables/*.data-*")).write_bytes(b""),
     "half a warm-up": lambda d: cut(write_warmup(d, [predict_request(x=[1.0])])),
     "failing warm-up": lambda d: write_warmup(d, [predict_request("parse", text=["one"])]),
+    "newer format": lambda d: mark(d, VERSION + 1),
     "long warm-up": lambda d: write_warmup(d, [predict_request(x=[1.0])] * 1001),
 }
 
@@ -108,6 +115,27 @@ def test_a_broken_version_waits_until_it_is_repaired(served, publish, caplog, da
     assert answer(served) == (2, 3)
 
 
+@pytest.mark.parametrize(("policy", "available"), [(latest(), {2}), (latest(2), {1, 2})])
+def test_a_broken_version_is_passed_over_at_the_start_and_in_a_rollback(
+    tmp_path, publish, caplog, policy, available
+):
+    publish(tmp_path / "1", 2)
+    publish(tmp_path / "2", 3)
+    (tmp_path / "3").mkdir()
+    with contextlib.closing(ServedModel(ModelConfig("m", tmp_path, policy), load_warm)) as served:
+        served.start()
+        served.refresh()
+        assert answer(served) == (2, 3)
+        assert {n for n, state in states(served).items() if state == "AVAILABLE"} == available
+        assert caplog.text.count("version 3 is not served, so version 2 answers") == 1
+        shutil.rmtree(tmp_path / "2")
+        served.refresh()
+        assert answer(served) == (1, 2)
+        shutil.rmtree(tmp_path / "1")  # with nothing to take over, it goes on from memory
+        served.refresh()
+        assert answer(served) == (1, 2)
+
+
 def test_a_lost_base_path_changes_nothing_but_an_emptied_one_unloads(served):
     shutil.rmtree(served.config.base_path)
     served.refresh()
@@ -125,11 +153,13 @@ def test_a_lost_base_path_changes_nothing_but_an_emptied_one_unloads(served):
         ("broken/1", "holds no version"),
         ("broken", "cannot load the SavedModel"),
         ("good/1", "is one SavedModel"),
+        ("newer", "has format version 99"),
     ],
 )
 def test_nothing_to_serve_is_one_line(tmp_path, publish, path, complaint):
     (tmp_path / "broken" / "1").mkdir(parents=True)
     publish(tmp_path / "good" / "1", 2)
+    mark(publish(tmp_path / "newer" / "1", 2), 99)
     with (
         pytest.raises(InputError, match=complaint) as caught,
         serve_in_background("m", tmp_path / path),

@@ -18,7 +18,8 @@ def instruction(name):
 
 def server_flags():
     """What the image passes to `tensorflow_model_server`, by name."""
-    _, *flags = json.loads(instruction("ENTRYPOINT"))
+    command = json.loads(instruction("ENTRYPOINT"))
+    flags = command[command.index("tensorflow_model_server") + 1 :]
     return dict(flag.removeprefix("--").split("=") for flag in flags)
 
 

@@ -1,6 +1,7 @@
 """The client for asyncio."""
 
 import asyncio
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -10,7 +11,11 @@ from numpy.typing import ArrayLike
 
 from keras_attention.serving._client._base import BaseClient, closed_meanwhile
 from keras_attention.serving._client._calls import Call, Pause, Steps, T, warn_of_truncation
+from keras_attention.serving._client._channels import Channels
+from keras_attention.serving._client._failures import timed_out
 from keras_attention.serving._client._replies import ModelMetadata, VersionStatus
+
+_LONG_SILENCE = 1  # seconds, after which a cancelled call counts as one that timed out
 
 
 class AsyncClient(BaseClient):
@@ -22,7 +27,7 @@ class AsyncClient(BaseClient):
     ```
 
     It may be made before the event loop runs, and the tasks of one loop may share it. Cancelling
-    a task cancels its request, which the server then drops unless it is already running.
+    a task cancels its request, which the embedded server then stops working on.
     """
 
     async def translate(self, texts: Iterable[str], *, timeout: float | None = None) -> list[str]:
@@ -57,8 +62,8 @@ class AsyncClient(BaseClient):
     async def close(self) -> None:
         """Close the connection. Requests under way fail with a `ServingError`."""
         self._closed = True
-        if self._channel is not None:
-            await self._channel.close()
+        for channel in self._channels.every() if self._channels else ():
+            await channel.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -67,7 +72,7 @@ class AsyncClient(BaseClient):
         await self.close()
 
     def _set_up(self) -> None:
-        self._channel: Any = None
+        self._channels: Channels | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def _carry_out(self, steps: Steps[T]) -> T:
@@ -88,14 +93,23 @@ class AsyncClient(BaseClient):
         if self._closed:
             raise closed_meanwhile()
         # A channel belongs to the loop that opened it, and each `asyncio.run` has a new loop.
-        if (loop := asyncio.get_running_loop()) is not self._loop:
-            self._channel, self._loop = self._endpoint.open(grpc.aio), loop
+        if (loop := asyncio.get_running_loop()) is not self._loop or not self._channels:
+            self._channels = Channels(functools.partial(self._endpoint.open, grpc.aio))
+            self._loop = loop
+        channels, began = self._channels, loop.time()
+        loan, answered, in_vain = channels.borrow(), False, False
         try:
-            return await self._channel.send(call)
+            reply, answered = await loan.channel.send(call), True
+            return reply
         except grpc.RpcError as error:
+            in_vain = timed_out(error)
             return error
         except asyncio.CancelledError:
             # gRPC reports a closed channel in this way too, which would end a task in silence.
             if self._closed and not ((task := asyncio.current_task()) and task.cancelling()):
                 raise closed_meanwhile() from None
+            in_vain = loop.time() - began >= _LONG_SILENCE
             raise
+        finally:
+            for channel in channels.give_back(loan, answered=answered, in_vain=in_vain):
+                await channel.close()

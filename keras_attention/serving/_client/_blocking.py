@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import functools
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from keras_attention.serving._client._base import BaseClient, closed_meanwhile
 from keras_attention.serving._client._calls import Call, Pause, Steps, T, warn_of_truncation
+from keras_attention.serving._client._channels import Channels
+from keras_attention.serving._client._failures import timed_out
 from keras_attention.serving._client._replies import ModelMetadata, VersionStatus
 
 
@@ -78,7 +81,8 @@ class Client(BaseClient):
     def close(self) -> None:
         """Close the connection. Requests under way fail with a `ServingError`."""
         self._closed = True
-        self._channel.close()
+        for channel in self._channels.every():
+            channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -87,7 +91,7 @@ class Client(BaseClient):
         self.close()
 
     def _set_up(self) -> None:
-        self._channel = self._endpoint.open(grpc)
+        self._channels = Channels(functools.partial(self._endpoint.open, grpc))
 
     def _carry_out(self, steps: Steps[T]) -> T:
         self._require_open()
@@ -106,7 +110,13 @@ class Client(BaseClient):
     def _send(self, call: Call) -> Any:
         if self._closed:
             raise closed_meanwhile()
+        loan, answered, in_vain = self._channels.borrow(), False, False
         try:
-            return self._channel.send(call)
+            reply, answered = loan.channel.send(call), True
+            return reply
         except grpc.RpcError as error:
+            in_vain = timed_out(error)
             return error
+        finally:
+            for channel in self._channels.give_back(loan, answered=answered, in_vain=in_vain):
+                channel.close()

@@ -10,6 +10,7 @@ import grpc
 from keras_attention.errors import InputError
 from keras_attention.serving._client._calls import Call, Method
 
+CONNECT_SECONDS = 4
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 
 
@@ -36,7 +37,10 @@ class Endpoint:
             # gRPC's own waits, from one second to two minutes, would outlast the retries.
             "grpc.initial_reconnect_backoff_ms": 100,
             "grpc.max_reconnect_backoff_ms": 1000,
-            "grpc.min_reconnect_backoff_ms": 4000,  # despite its name, the time allowed to connect
+            "grpc.min_reconnect_backoff_ms": 1000 * CONNECT_SECONDS,  # despite its name
+            # For a call with no deadline. Servers allow one ping in five minutes.
+            "grpc.keepalive_time_ms": 360_000,
+            "grpc.http2.max_pings_without_data": 0,
             "grpc.use_local_subchannel_pool": 1,  # or a new client inherits an old one's failures
             # A proxy named in the environment cannot reach this machine's loopback.
             "grpc.enable_http_proxy": int(not _LOOPBACK.fullmatch(self._address)),

@@ -14,6 +14,12 @@ def backoff(attempt: int) -> float:
     return 0.1 * 2 ** min(attempt, 4) * _jitter.uniform(0.8, 1.2)
 
 
+def timed_out(outcome: object) -> bool:
+    return (
+        isinstance(outcome, grpc.RpcError) and outcome.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    )
+
+
 def explain(error: grpc.RpcError, address: str, timeout: float | None) -> ServingError:
     code, details = error.code(), error.details() or error.code().name
     # A server can also give up by itself, and then says why.

@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import grpc
+from google.protobuf import message_factory
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from tensorflow_serving.apis import (
     model_service_pb2,
     model_service_pb2_grpc,
     prediction_service_pb2,
-    prediction_service_pb2_grpc,
 )
 
 from keras_attention.serving._deadlines import deadline_in
 from keras_attention.serving._server import _transport
 from keras_attention.serving._server._config import ServerConfig
-from keras_attention.serving._server._scheduler import Caller, stopping
+from keras_attention.serving._server._jobs import Caller, stopping
 from keras_attention.serving._server._service import Service
 
 _REFUSING_SECONDS = 0.3
@@ -40,7 +40,7 @@ def listen(service: Service, config: ServerConfig) -> Iterator[str]:
     }
     server = grpc.server(workers, options=list(options.items()))
     servicer = _Servicer(service)
-    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(servicer, server)
+    server.add_generic_rpc_handlers([_prediction_service(servicer)])
     model_service_pb2_grpc.add_ModelServiceServicer_to_server(servicer, server)
     names = [descriptor.full_name for descriptor in _SERVICES.values()]
     checker = _Health()
@@ -64,6 +64,20 @@ def listen(service: Service, config: ServerConfig) -> Iterator[str]:
         checker.end_watches()
         stopped.wait()
         workers.shutdown(wait=False, cancel_futures=True)
+
+
+def _prediction_service(servicer: "_Servicer") -> grpc.GenericRpcHandler:
+    """As the generated code has it, except that `Predict` serializes its own reply."""
+    service = _SERVICES["PredictionService"]
+    handlers = {
+        method.name: grpc.unary_unary_rpc_method_handler(
+            getattr(servicer, method.name),
+            message_factory.GetMessageClass(method.input_type).FromString,
+            None if method.name == "Predict" else lambda reply: reply.SerializeToString(),
+        )
+        for method in service.methods
+    }
+    return grpc.method_handlers_generic_handler(service.full_name, handlers)
 
 
 class _Health(health.HealthServicer):
@@ -94,7 +108,7 @@ class _Servicer:
         if time.monotonic() - self._last_call < _REFUSING_SECONDS:
             time.sleep(_REFUSING_SECONDS)
 
-    def Predict(self, request: Any, context: grpc.ServicerContext) -> Any:
+    def Predict(self, request: Any, context: grpc.ServicerContext) -> bytes:
         self._last_call = time.monotonic()
         caller = Caller(deadline_in(context.time_remaining()), context.is_active)
         with _errors_as_status(context):

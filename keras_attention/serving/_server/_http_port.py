@@ -18,11 +18,12 @@ from keras_attention.serving._errors import (
 )
 from keras_attention.serving._server import _page, _rest, _transport
 from keras_attention.serving._server._config import ServerConfig
-from keras_attention.serving._server._scheduler import Caller, stopping
+from keras_attention.serving._server._jobs import Caller, stopping
 from keras_attention.serving._server._service import Service
 
 _SILENT = logging.Logger(__name__, logging.CRITICAL)  # aiohttp's messages quote malformed requests
 _NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
+_JSON = {"Content-Type": "application/json", **_NO_SNIFFING}
 
 
 @contextlib.contextmanager
@@ -81,7 +82,7 @@ class _Handler:
         if self._under_way:
             await asyncio.wait(self._under_way, timeout=self._config.drain_seconds)
 
-    async def handle(self, request: web.Request) -> web.Response:
+    async def handle(self, request: web.Request) -> web.StreamResponse:
         if task := asyncio.current_task():
             self._under_way.add(task)
             task.add_done_callback(self._under_way.discard)
@@ -95,14 +96,28 @@ class _Handler:
         if not request.path.startswith("/v1/"):
             raise web.HTTPNotFound
         try:
-            status, body = await self._call(request)
+            reply = await self._call(request)
         except Exception as error:
-            status, body = _rest.refusal(error)
-        return web.Response(
-            body=body, status=status, content_type="application/json", headers=_NO_SNIFFING
-        )
+            reply = _rest.refusal(error)
+        if reply.rest is None:
+            return web.Response(body=reply.start, status=reply.status, headers=_JSON)
+        return await self._stream(request, reply.start, reply.rest)
 
-    async def _call(self, request: web.Request) -> tuple[int, bytes]:
+    async def _stream(
+        self, request: web.Request, chunk: bytes, rest: Iterator[bytes]
+    ) -> web.StreamResponse:
+        response = web.StreamResponse(headers=_JSON)
+        try:
+            await response.prepare(request)
+            while chunk:
+                await asyncio.wait_for(response.write(chunk), self._config.rest_timeout_seconds)
+                chunk = await asyncio.wrap_future(self._workers.submit(_rest.next_chunk, rest))
+        except (TimeoutError, ConnectionError):  # or one who stops reading would keep the outputs
+            if request.transport:
+                request.transport.abort()
+        return response
+
+    async def _call(self, request: web.Request) -> _rest.Reply:
         if self._draining:  # a connection that was kept alive can still bring requests
             raise stopping()
         seconds, left = self._config.rest_timeout_seconds, threading.Event()

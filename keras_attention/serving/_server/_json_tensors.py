@@ -1,4 +1,4 @@
-"""The bodies of REST predictions: JSON rows or columns to tensors, and back."""
+"""The bodies of REST predictions: from JSON rows or columns to tensors."""
 
 import base64
 import json
@@ -11,12 +11,12 @@ from grpc import StatusCode
 from keras_attention.serving import _tensor_proto
 from keras_attention.serving._errors import InvalidRequestError, error_for
 
-_DTYPES = {
+DTYPES = {
     *("float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint32", "uint64"),
     *("bool", "string"),
 }
 _TYPES_BY_KIND: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}}
-_RAW = "surrogateescape"  # as in TF Serving, bytes that are not UTF-8 pass through unchanged
+RAW = "surrogateescape"  # as in TF Serving, bytes that are not UTF-8 pass through unchanged
 
 
 class Body(NamedTuple):
@@ -27,7 +27,7 @@ class Body(NamedTuple):
 
 def parse(text: bytes) -> Body:
     try:
-        body = json.loads(text.decode(errors=_RAW))
+        body = json.loads(text.decode(errors=RAW))
     except (ValueError, RecursionError) as error:
         raise InvalidRequestError(f"the body is not JSON that can be read: {error}") from None
     if not isinstance(body, dict) or ("instances" in body) == ("inputs" in body):
@@ -44,7 +44,7 @@ def read_inputs(body: Body, dtypes: Mapping[str, int]) -> dict[str, np.ndarray]:
     arrays = {}
     for name, number in dtypes.items():
         kind = _tensor_proto.dtype_name(number)
-        if kind not in _DTYPES:
+        if kind not in DTYPES:
             code = StatusCode.INVALID_ARGUMENT if body.in_rows else StatusCode.UNIMPLEMENTED
             raise error_for(code, f"input {name!r} is {kind}, which only gRPC can carry")
         try:
@@ -52,22 +52,6 @@ def read_inputs(body: Body, dtypes: Mapping[str, int]) -> dict[str, np.ndarray]:
         except (ValueError, ArithmeticError) as error:
             raise InvalidRequestError(f"input {name!r} is not a {kind} tensor: {error}") from None
     return arrays
-
-
-def write_outputs(outputs: Mapping[str, np.ndarray], in_rows: bool) -> bytes:
-    columns = {name: _to_json(name, array) for name, array in outputs.items()}
-    counts = {array.shape[:1] for array in outputs.values()}
-    if in_rows and (len(counts) != 1 or counts == {()}):
-        raise InvalidRequestError(
-            "the outputs cannot be split into rows; send 'inputs' instead of 'instances'"
-        )
-    data: Any = columns
-    if len(columns) == 1:
-        (data,) = columns.values()
-    elif in_rows:
-        data = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    reply = {"predictions" if in_rows else "outputs": data}
-    return json.dumps(reply, ensure_ascii=False).encode(errors=_RAW) + b"\n"
 
 
 def _is_base64(value: Any) -> bool:
@@ -120,23 +104,8 @@ def _to_array(value: Any, dtype: np.dtype) -> np.ndarray:
 
 def _to_bytes(value: Any) -> bytes:
     if isinstance(value, str):
-        return value.encode(errors=_RAW)
+        return value.encode(errors=RAW)
     if _is_base64(value):
         digits = value["b64"].rstrip("=")  # padding is optional
         return base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)
     raise ValueError("it holds a value of another type")
-
-
-def _to_json(name: str, array: np.ndarray) -> Any:
-    items: list[Any]
-    if array.dtype == object and name.endswith("_bytes"):
-        items = [{"b64": base64.b64encode(item).decode()} for item in array.flat]
-    elif array.dtype == object:
-        items = [item.decode(errors=_RAW) for item in array.flat]
-    elif array.dtype == np.float32:  # the shortest digits that read back: 0.1, not 0.10000000149
-        items = [float(str(item)) for item in array.flat]
-    elif array.dtype.name in _DTYPES:
-        return array.tolist()
-    else:
-        raise InvalidRequestError(f"output {name!r} is {array.dtype}, which only gRPC can carry")
-    return np.array(items, object).reshape(array.shape).tolist()

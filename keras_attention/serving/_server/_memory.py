@@ -1,4 +1,4 @@
-"""Giving back the memory that loading or unloading a version leaves behind."""
+"""Giving back the memory that a large request, or a change of versions, leaves behind."""
 
 import contextlib
 import ctypes
@@ -7,6 +7,10 @@ import gc
 
 def release() -> None:
     gc.collect()  # a graph is full of cycles, and Python seldom looks for old ones
-    # Otherwise glibc keeps freed pages in each thread's arena, and every swap adds to them.
+    trim()
+
+
+def trim() -> None:
+    """Otherwise glibc keeps freed pages in each thread's arena, and every peak adds to them."""
     with contextlib.suppress(OSError, AttributeError):  # other C libraries lack the call
         ctypes.CDLL(None).malloc_trim(0)

@@ -5,7 +5,7 @@ import enum
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -60,42 +60,43 @@ class ServedModel:
         base_path = self.config.base_path
         if not base_path.is_dir():
             raise InputError(f"the model base path {base_path} is not a directory")
-        if (base_path / "saved_model.pb").exists() and not find_versions(base_path):
+        found = find_versions(base_path)
+        if (base_path / "saved_model.pb").exists() and not found:
             raise InputError(
                 f"{base_path} is one SavedModel, but a base path holds numbered ones, "
                 "such as BASE/1/saved_model.pb"
             )
-        wanted = self._wanted()
-        if not wanted:
+        if not self.config.policy(found):
             raise InputError(
                 f"{base_path} holds no version to serve, such as {base_path / '1'}. "
                 "`keras-attention export` writes one from a run directory."
             )
-        for number, directory in wanted.items():
-            if error := self._bring_up(number, directory):
-                raise InputError(error)
+        tried = self._load_wanted(found)
+        if not self._available():
+            raise InputError(tried[0][1])
+        self._report(tried)
 
     def refresh(self) -> None:
         """Load the versions that have become wanted, and then retire the others."""
         try:
-            wanted = self._wanted()
+            found = find_versions(self.config.base_path)
         except OSError as error:  # a mount may come back, so carry on with what is loaded
             if not self._base_path_lost:
                 _log.warning("cannot read %s: %s", self.config.base_path, error.strerror)
             self._base_path_lost = True
             return
         self._base_path_lost = False
-        new = {n: path for n, path in wanted.items() if self._worth_loading(n, path)}
-        for number, directory in new.items():
-            if reason := self._bring_up(number, directory):
-                _log.warning("%s version %d is not served: %s", self.config.name, number, reason)
+        tried = self._load_wanted(found)
+        self._report(tried)
         with self._lock:
             available = self._available()
-            if wanted and not available & wanted.keys():  # nothing can take over yet
+            broken = {number for number, version in self._versions.items() if version.error}
+            wanted = set(self.config.policy(found.keys() - broken))
+            if self.config.policy(found) and not available & wanted:  # nothing can take over yet
                 available.discard(max(available, default=-1))
-            for number in available - wanted.keys():
+            for number in available - wanted:
                 self._versions[number].state = State.UNLOADING
-        if self._free_unused() or new:
+        if self._free_unused() or tried:
             _memory.release()
 
     @contextlib.contextmanager
@@ -130,9 +131,28 @@ class ServedModel:
         for model in models:
             model.close()
 
-    def _wanted(self) -> dict[int, Path]:
-        found = find_versions(self.config.base_path)
-        return {number: found[number] for number in sorted(self.config.policy(found), reverse=True)}
+    def _load_wanted(self, found: dict[int, Path]) -> list[tuple[int, str]]:
+        """Load what the policy chooses, as if broken versions were not there.
+
+        Returns:
+            Each version that was tried, highest first, and what went wrong, if anything.
+        """
+        tried, candidates, seen = [], dict(found), set[int]()
+        while unseen := set(self.config.policy(candidates)) - seen:
+            seen.add(number := max(unseen))
+            if self._worth_loading(number, found[number]):
+                tried.append((number, self._bring_up(number, found[number])))
+            if self._versions[number].error:
+                del candidates[number]
+        return tried
+
+    def _report(self, tried: Sequence[tuple[int, str]]) -> None:
+        serving = max(self._available(), default=None)
+        instead = "" if serving is None else f", so version {serving} answers"
+        for number, reason in tried:
+            if reason:
+                name = self.config.name
+                _log.warning("%s version %d is not served%s: %s", name, number, instead, reason)
 
     def _available(self) -> set[int]:
         return {n for n, version in self._versions.items() if version.state is State.AVAILABLE}

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import zlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
@@ -14,10 +15,11 @@ from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
 from keras_attention.serving import _tensor_proto
 from keras_attention.serving._errors import InvalidRequestError, ServingError
-from keras_attention.serving._server import _json_tensors, _transport
-from keras_attention.serving._server._scheduler import Caller
+from keras_attention.serving._server import _json_replies, _json_tensors, _transport
+from keras_attention.serving._server._jobs import Caller
 from keras_attention.serving._server._service import Service
 
+_CHUNK_BYTES = 2**18
 _ROUTE = re.compile(
     "/v1/models/(?P<name>[^/:]+)"
     "(?:/versions/0*(?P<version>[0-9]{1,19})|/labels/(?P<label>[^/:]+))?"
@@ -47,23 +49,41 @@ class Request(NamedTuple):
     encoding: str = ""  # the Content-Encoding header
 
 
-def answer(service: Service, request: Request, caller: Caller) -> tuple[int, bytes]:
+class Reply(NamedTuple):
+    status: int
+    start: bytes
+    rest: Iterator[bytes] | None = None  # of a large body, written as it is taken
+
+
+def answer(service: Service, request: Request, caller: Caller) -> Reply:
     try:
-        return 200, _route(service, request, caller)
+        body = _route(service, request, caller)
+        if isinstance(body, bytes):
+            return Reply(200, body)
+        start = next_chunk(body)
+        return Reply(200, start, body if len(start) >= _CHUNK_BYTES else None)
     except Exception as error:
         return refusal(error)
 
 
-def refusal(error: Exception) -> tuple[int, bytes]:
+def next_chunk(parts: Iterator[bytes]) -> bytes:
+    """Enough of `parts` to be worth a write, and nothing once they have ended."""
+    chunk = bytearray()
+    while len(chunk) < _CHUNK_BYTES and (part := next(parts, None)) is not None:
+        chunk += part
+    return bytes(chunk)
+
+
+def refusal(error: Exception) -> Reply:
     code, message = _transport.status_of(error)
-    return _HTTP_STATUSES.get(code, 500), _dump({"error": message})
+    return Reply(_HTTP_STATUSES.get(code, 500), _dump({"error": message}))
 
 
 def too_large(max_bytes: int) -> ServingError:
     return InvalidRequestError(f"the body is larger than the {max_bytes} bytes this server takes")
 
 
-def _route(service: Service, request: Request, caller: Caller) -> bytes:
+def _route(service: Service, request: Request, caller: Caller) -> bytes | Iterator[bytes]:
     route = _ROUTE.fullmatch(request.path)
     if (
         not route
@@ -94,14 +114,14 @@ def _route(service: Service, request: Request, caller: Caller) -> bytes:
     return _dump(_as_dict(status))
 
 
-def _predict(service: Service, message: Any, request: Request, caller: Caller) -> bytes:
+def _predict(service: Service, message: Any, request: Request, caller: Caller) -> Iterator[bytes]:
     with service.prediction(message.model_spec, API="predict", entrypoint="REST") as (_, model):
         body = _json_tensors.parse(_unpack(request, service.limits.max_bytes))
         dtypes = {name: info.dtype for name, info in model.signature(body.signature).inputs.items()}
         message.model_spec.signature_name = body.signature
         for name, array in _json_tensors.read_inputs(body, dtypes).items():
             _tensor_proto.encode(array, message.inputs[name], packed=True)
-        return _json_tensors.write_outputs(service.run(model, message, caller), body.in_rows)
+        return _json_replies.write_outputs(service.run(model, message, caller), body.in_rows)
 
 
 def _unpack(request: Request, max_bytes: int) -> bytes:

@@ -5,11 +5,11 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_attention.serving._server import _grpc_port, _http_port
+from keras_attention.serving._server import _grpc_port, _http_port, _memory
 from keras_attention.serving._server._config import ModelConfig, ServerConfig
 from keras_attention.serving._server._metrics import Metrics
 from keras_attention.serving._server._registry import ServedModel
@@ -19,6 +19,7 @@ from keras_attention.serving._server._service import Service
 from keras_attention.serving._server._warmup import load_warm
 
 _log = logging.getLogger(__name__)
+_TRIM_SECONDS = 2
 
 
 class Addresses(NamedTuple):
@@ -35,7 +36,9 @@ def serve(config: ServerConfig) -> Iterator[Addresses]:
     The ports open only once every model is ready, so an open port means a usable server.
     """
     metrics = Metrics()
-    load = functools.partial(load_warm, metrics=metrics) if config.warm_up else SavedModel
+    load = functools.partial(SavedModel, stoppable=True)
+    if config.warm_up:
+        load = functools.partial(load_warm, metrics=metrics)
     models = [ServedModel(model, load) for model in config.models]
     with contextlib.ExitStack() as stack:
         # Left last, because only closing a model ends a run that has outlasted the drain.
@@ -44,7 +47,9 @@ def serve(config: ServerConfig) -> Iterator[Addresses]:
             stack.callback(model.close)
             model.start()
         if config.poll_seconds:
-            stack.enter_context(_polling(models, config.poll_seconds))
+            refreshes = [model.refresh for model in models]
+            stack.enter_context(_repeating(refreshes, config.poll_seconds, "serve-poll"))
+        stack.enter_context(_repeating([_memory.trim], _TRIM_SECONDS, "serve-trim"))
         service = Service(models, config.limits, scheduler, metrics)
         addresses = stack.enter_context(_listening(service, config))
         stack.callback(_log.info, "stopping once the requests under way are answered")
@@ -78,15 +83,15 @@ def _listening(service: Service, config: ServerConfig) -> Iterator[Addresses]:
 
 
 @contextlib.contextmanager
-def _polling(models: Sequence[ServedModel], seconds: float) -> Iterator[None]:
+def _repeating(actions: Sequence[Callable[[], None]], seconds: float, name: str) -> Iterator[None]:
     stop = threading.Event()
 
-    def poll() -> None:
+    def repeat() -> None:
         while not stop.wait(seconds):
-            for model in models:
-                model.refresh()
+            for action in actions:
+                action()
 
-    thread = threading.Thread(target=poll, name="serve-poll", daemon=True)
+    thread = threading.Thread(target=repeat, name=name, daemon=True)
     thread.start()
     try:
         yield

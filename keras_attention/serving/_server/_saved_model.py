@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 from grpc import StatusCode
 
+from keras_attention._storage import formats
 from keras_attention.errors import InputError
 from keras_attention.serving._errors import (
     InvalidRequestError,
@@ -19,19 +20,24 @@ from keras_attention.serving._errors import (
     error_for,
     unknown_signature,
 )
+from keras_attention.serving._server import _translators
+from keras_attention.serving._server._brakes import ON_THIS_THREAD, Brake, Brakes
 
 _INIT_OP = "__saved_model_init_op"  # listed among the signatures, but not one to call
+_MOST_FILTERS = 4  # the session compiles and keeps a graph for each choice of outputs
 
 
 class SavedModel:
     """A loaded version directory, which several threads may run at once.
 
     Unlike `tf.saved_model.load`, a session reads models of any age, frees its memory when closed,
-    and can be given a deadline. `signatures` maps names to `SignatureDef` messages.
+    and can stop a run. `signatures` maps names to `SignatureDef` messages.
     """
 
-    def __init__(self, version_dir: str | os.PathLike[str]) -> None:
+    def __init__(self, version_dir: str | os.PathLike[str], *, stoppable: bool = False) -> None:
+        formats.require_readable_export(Path(version_dir))
         _register_text_ops()
+        self._filters: set[frozenset[str]] = set()
         config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
         config.gpu_options.allow_growth = True
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
@@ -46,10 +52,16 @@ class SavedModel:
                 for name, signature in meta_graph.signature_def.items()
             }
             self._accept_any_shape()
+            self.is_translator = _translators.is_translator(self.signatures)
+            self._brakes = Brakes(self._session, self._output_tensors()) if stoppable else None
         except Exception as error:  # damaged files raise errors of many types
             self.close()
             reason = _message(error).strip().partition("\n")[0]
             raise InputError(f"cannot load the SavedModel in {version_dir}: {reason}") from error
+
+    def _output_tensors(self) -> list[str]:
+        signatures = (x for name, x in self.signatures.items() if name != _INIT_OP)
+        return sorted({info.name for x in signatures for info in x.outputs.values() if info.name})
 
     def _accept_any_shape(self) -> None:
         """Leave it to the graph to judge shapes, as the C++ session in TF Serving does.
@@ -80,25 +92,43 @@ class SavedModel:
         *,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
+        brake: Brake | None = None,
     ) -> dict[str, np.ndarray]:
         """Compute `outputs`, or all of them. Strings are object arrays of bytes.
 
-        Any failure is a `ServingError`, with the code that TF Serving would give.
+        Any failure is a `ServingError`, with the code that TF Serving would give. If the model is
+        `stoppable`, pulling `brake` is one. `timeout` backs it up where runs share a pool.
         """
         definition = self.signature(signature)
         feeds = {definition.inputs[n].name: x for n, x in with_defaults(definition, inputs).items()}
-        fetches = _fetches(definition, outputs)
-        options = None
-        if timeout is not None:  # to TensorFlow, 0 means no limit
-            options = tf.compat.v1.RunOptions(timeout_in_ms=max(math.ceil(timeout * 1000), 1))
+        fetches = self._fetches(definition, outputs)
+        options = tf.compat.v1.RunOptions()
+        if not os.environ.get("TF_NUM_INTEROP_THREADS"):
+            # In a pool, a loop can keep a thread for as long as it runs, and others wait for it.
+            options.inter_op_thread_pool = ON_THIS_THREAD
+        elif timeout is not None:  # to TensorFlow, 0 means no limit
+            options.timeout_in_ms = max(math.ceil(timeout * 1000), 1)
         try:
-            results = self._session.run(fetches, feeds, options=options)
+            if self._brakes is None:
+                results = self._session.run(fetches, feeds, options)
+            else:
+                results = self._brakes.run(fetches, feeds, options, brake or Brake())
         except tf.errors.OpError as error:
             raise error_for(code_numbered(error.error_code), _message(error)) from error
         return {
             name: np.asarray(value, object if isinstance(value, bytes) else None)
             for name, value in results.items()
+            if name in outputs or not outputs
         }
+
+    def _fetches(self, signature: Any, outputs: Sequence[str]) -> dict[str, str]:
+        """The tensors to compute: all of them, once too many filters have been asked for."""
+        check_filter(signature, outputs)
+        every = {name: info.name for name, info in signature.outputs.items()}
+        chosen = {name: every[name] for name in outputs}
+        if chosen and len(self._filters) < _MOST_FILTERS:
+            self._filters.add(frozenset(chosen.values()))
+        return chosen if frozenset(chosen.values()) in self._filters else every
 
     def close(self) -> None:
         """Free the model, and cancel any run that is under way."""
@@ -128,13 +158,12 @@ def with_defaults(signature: Any, inputs: Mapping[str, np.ndarray]) -> dict[str,
     return values
 
 
-def _fetches(signature: Any, outputs: Sequence[str]) -> dict[str, str]:
+def check_filter(signature: Any, outputs: Sequence[str]) -> None:
     if len(set(outputs)) < len(outputs) or not set(outputs) <= set(signature.outputs):
         raise InvalidRequestError(
             f"the output filter may name each of {_listed(signature.outputs)} once, "
             f"but is {_listed(outputs)}"
         )
-    return {name: signature.outputs[name].name for name in outputs or signature.outputs}
 
 
 def _listed(names: Collection[str]) -> str:

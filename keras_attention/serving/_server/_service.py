@@ -7,21 +7,22 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from grpc import StatusCode
-from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, predict_pb2
+from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, model_pb2
 
-from keras_attention.serving import _tensor_proto
 from keras_attention.serving._errors import (
     InvalidRequestError,
     ModelNotFoundError,
     ServingError,
     UnavailableError,
 )
+from keras_attention.serving._server import _grpc_replies
 from keras_attention.serving._server._config import Limits
+from keras_attention.serving._server._jobs import Caller, Target
 from keras_attention.serving._server._metrics import Metrics
 from keras_attention.serving._server._predict import read_inputs, signature_name
 from keras_attention.serving._server._registry import ServedModel
 from keras_attention.serving._server._saved_model import SavedModel
-from keras_attention.serving._server._scheduler import Caller, Scheduler, Target
+from keras_attention.serving._server._scheduler import Scheduler
 from keras_attention.serving._tensor_proto import Arrays
 
 
@@ -65,17 +66,15 @@ class Service:
         self.metrics.latency("runtime_latency", time.monotonic() - started, **labels)
         return outputs
 
-    def predict(self, request: Any, caller: Caller) -> Any:
+    def predict(self, request: Any, caller: Caller) -> bytes:
+        """A serialized `PredictResponse`."""
         spec = request.model_spec
         with self.prediction(spec, API="Predict", entrypoint="GRPC") as (version, model):
             outputs = self.run(model, request, caller)
-        reply = predict_pb2.PredictResponse()
-        reply.model_spec.name = request.model_spec.name
-        reply.model_spec.version.value = version
-        reply.model_spec.signature_name = signature_name(request)
-        for name, array in outputs.items():
-            _tensor_proto.encode(array, reply.outputs[name], packed=False)
-        return reply
+        answering = model_pb2.ModelSpec(
+            name=spec.name, version={"value": version}, signature_name=signature_name(request)
+        )
+        return _grpc_replies.serialize(answering, outputs)
 
     def metadata(self, request: Any) -> Any:
         if set(request.metadata_field) != {"signature_def"}:

@@ -25,7 +25,7 @@ _SKIPPED_KINDS = ("classify_log", "regress_log", "multi_inference_log")
 
 def load_warm(version_dir: Path, metrics: Metrics | None = None) -> SavedModel:
     """Load a version and replay its warm-up file, if it has one. Any fault fails the load."""
-    model, path = SavedModel(version_dir), version_dir / formats.EXPORT_WARM_UP
+    model, path = SavedModel(version_dir, stoppable=True), version_dir / formats.EXPORT_WARM_UP
     try:
         if path.exists():
             started, count = time.monotonic(), _replay(model, path)
