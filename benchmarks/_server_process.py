@@ -17,7 +17,7 @@ MODEL = "translator"
 
 
 class Server(NamedTuple):
-    process: subprocess.Popen
+    pid: int
     address: str
     rest_port: int
 
@@ -25,6 +25,12 @@ class Server(NamedTuple):
 def read_texts(path):
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as lines:
         return [line.strip() for line in lines if line.strip()]
+
+
+def memory(server, field="VmRSS"):
+    """In MiB. The field `VmHWM` is the peak."""
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
 
 def free_ports():
@@ -43,7 +49,7 @@ def running(base_path, batching=None):
     if batching:
         command += ["--enable_batching=true", f"--batching_parameters_file={batching}"]
     with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stderr=log) as process:
-        server = Server(process, f"127.0.0.1:{port}", rest_port)
+        server = Server(process.pid, f"127.0.0.1:{port}", rest_port)
         try:
             with Client(server.address, MODEL) as client:
                 while process.poll() is None:

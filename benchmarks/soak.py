@@ -3,8 +3,9 @@
     python benchmarks/soak.py export/ende multi30k/val.en.gz
 
 Good clients, over gRPC and REST and with no retries, must always get the translation that the
-idle server gave. Meanwhile others send blank, huge and invalid rows or hang up, and a broken
-version comes before each good one. The export is only read: the versions are copies. Needs Linux.
+idle server gave. Meanwhile others send blank, huge and invalid rows or the costliest permitted
+requests, or hang up, and a broken version comes before each good one. The export is only read: the
+versions are copies. The status is 1 after a fault, or if the memory keeps growing. Needs Linux.
 """
 
 import argparse
@@ -25,14 +26,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from _server_process import BATCHING, MODEL, read_texts, running
+from _server_process import BATCHING, MODEL, memory, read_texts, running
+from _worst_requests import PREDICT, post, worst_requests
 
 from keras_attention._storage.formats import find_versions
-from keras_attention.serving import Client, DeadlineExceededError, ServingError
+from keras_attention.serving import Client, DeadlineExceededError, InvalidRequestError, ServingError
+from keras_attention.serving._server._config_files import read_batching
 
 PATIENCE = 300  # seconds for a request or a load; longer counts as a hang
+COSTLY_SECONDS = 3  # after which the caller of a costly request hangs up
 MOST_GROWTH = 0.05  # of the median memory, from the third quarter of the run to the last
-PREDICT = f"/v1/models/{MODEL}:predict"
 ODD_ROWS = {
     "blank rows": ["", " \t"],
     "invalid UTF-8": [b"\xff\xfe", b"caf\xe9 \x00 \xed\xa0\x80"],
@@ -118,6 +121,21 @@ class Soak:
         with socket.create_connection(("127.0.0.1", self.server.rest_port), PATIENCE) as leaving:
             leaving.sendall((head + body[: len(body) - unsent]).encode())
 
+    def costly(self, requests, client, text, translation):
+        """Any may be refused as too large or be left, but none may fail in another way."""
+        request, over_rest = next(requests)
+        with contextlib.suppress(TimeoutError, DeadlineExceededError, InvalidRequestError):
+            if over_rest:
+                status, _ = post(self.server, request.body(), COSTLY_SECONDS)
+                expect(status, 400 if status == 400 else 200)
+            else:
+                client.predict(request.inputs, signature=request.signature, timeout=COSTLY_SECONDS)
+
+    def costly_requests(self, most_rows):
+        turns = list(itertools.product(worst_requests(most_rows), (False, True)))
+        random.Random(0).shuffle(turns)
+        return {"a costly request": functools.partial(self.costly, itertools.cycle(turns))}
+
     def misbehaviour(self):
         return {
             **{kind: functools.partial(self.beside, rows) for kind, rows in ODD_ROWS.items()},
@@ -138,7 +156,7 @@ class Soak:
                 self.attempt("a version swap", self.settles, client, good, "AVAILABLE", good)
                 for number in (live, broken):
                     shutil.rmtree(base / str(number))
-                print(f"swap {swap + 1}: {self.memory():.0f} MiB", file=sys.stderr)
+                print(f"swap {swap + 1}: {memory(self.server):.0f} MiB", file=sys.stderr)
                 time.sleep(max(start + (swap + 1) * seconds / swaps - time.monotonic(), 0))
 
     def settles(self, client, number, state, answering):
@@ -148,14 +166,10 @@ class Soak:
             found = {item.version: item.state for item in client.status()}.get(number)
         expect((found, client.metadata().version), (state, answering))
 
-    def memory(self):
-        status = Path(f"/proc/{self.server.process.pid}/status").read_text()
-        return int(status.partition("VmRSS:")[2].split()[0]) / 1024
-
     def watch_memory(self):
         samples = []
         while not self.done.wait(0.25):
-            samples.append(self.memory())
+            samples.append(memory(self.server))
         return samples
 
 
@@ -180,7 +194,7 @@ def report(soak, samples, seconds):
     growth = quarters[3] / quarters[2] - 1
     print(f"\nmedian MiB in each quarter: {', '.join(f'{value:.0f}' for value in quarters)}")
     print(f"peak: {max(samples):.0f} MiB")
-    print(f"growth in the last quarter: {growth:+.1%} (target: at most {MOST_GROWTH:.0%})")
+    print(f"growth in the last quarter: {growth:+.1%}")
     print(f"faults: {soak.faults.total()}")
     for fault, count in soak.faults.most_common(20):
         print(f"  {count} × {fault}")
@@ -206,21 +220,23 @@ def main():
         publish(original, Path(directory, "1"))
         with (
             running(directory, arguments.batching) as server,
-            ThreadPoolExecutor(arguments.clients + 3) as pool,
+            ThreadPoolExecutor(arguments.clients + 4) as pool,
         ):
             soak = Soak(server, read_texts(arguments.texts)[: arguments.sentences])
             good = [{"a good gRPC request": soak.over_grpc}] * arguments.clients
             good.append({"a good REST request": soak.over_rest})
-            start, memory = time.monotonic(), pool.submit(soak.watch_memory)
+            start, samples = time.monotonic(), pool.submit(soak.watch_memory)
             clients = [pool.submit(soak.keep_doing, each, seed) for seed, each in enumerate(good)]
             clients.append(pool.submit(soak.keep_doing, soak.misbehaviour(), len(good), pause=0.5))
+            costly = soak.costly_requests(read_batching(arguments.batching).max_batch_size)
+            clients.append(pool.submit(soak.keep_doing, costly, len(good) + 1, pause=0.5))
             try:
                 soak.change_versions(original, Path(directory), arguments.swaps, arguments.seconds)
             finally:
                 soak.done.set()
             for client in clients:
                 client.result()
-            return report(soak, memory.result(), time.monotonic() - start)
+            return report(soak, samples.result(), time.monotonic() - start)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def as_typed_list(array):
     return tensor_pb2.TensorProto(
         dtype=tensor.dtype.as_datatype_enum,
         tensor_shape=tensor.shape.as_proto(),
-        **{_LISTS[tensor.dtype.name]: tensor.numpy().ravel().tolist()},
+        **{_LISTS[tensor.dtype.name]: tf.reshape(tensor, [-1]).numpy().tolist()},
     )
 
 

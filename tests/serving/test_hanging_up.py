@@ -101,23 +101,19 @@ def test_a_stopped_or_failed_run_leaves_nothing_to_later_ones(model):
 @pytest.mark.parametrize("batching", [None, Batching(10**5, num_batch_threads=1)])
 def test_small_requests_pass_large_ones_that_fill_their_lane(model, events, monkeypatch, batching):
     monkeypatch.setattr(_scheduler, "_UNBATCHED_RUNS", dict.fromkeys(Lane, 1))
-    left = threading.Event()
-    caller = Caller(connected=lambda: not left.is_set())
     with ThreadPoolExecutor(3) as pool, _scheduler.Scheduler(batching, Metrics()) as scheduler:
 
         def ask(signature, size):
             inputs = {"x": np.ones(size, "float32")}
-            return pool.submit(scheduler.run, Target(model, signature, ("y",)), inputs, caller)
+            return pool.submit(scheduler.run, Target(model, signature, ("y",)), inputs, Caller())
 
-        try:
-            large = [ask("spin", 20_000)]
-            assert events() == "began"
-            large.append(ask("serving_default", 20_000))
-            for size in (1, 2000):
-                assert ask("serving_default", size).result(PATIENCE)["y"].tolist() == [2] * size
-            assert not any(future.done() for future in large)
-        finally:
-            left.set()
+        large = [ask("spin", 20_000)]
+        assert events() == "began"
+        large.append(ask("serving_default", 20_000))
+        for size in (1, 2000):
+            assert ask("serving_default", size).result(PATIENCE)["y"].tolist() == [2] * size
+        assert not any(future.done() for future in large)
+    assert [future.exception().code.name for future in large] == ["UNAVAILABLE"] * 2
 
 
 @either_way

@@ -202,7 +202,7 @@ def test_the_callers_deadline_stops_the_graph(predict, monkeypatch):
         assert code == "DEADLINE_EXCEEDED"
         if started.is_set():
             break
-    assert outcomes.get(timeout=60) == "DEADLINE_EXCEEDED"
+    assert outcomes.get(timeout=60) == "CANCELLED"
 
 
 def test_a_bug_is_logged_without_the_request(predict, monkeypatch, caplog):

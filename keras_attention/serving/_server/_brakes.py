@@ -28,9 +28,9 @@ class Brake:
 
     def pull(self) -> None:
         with self._lock:
-            if self._action and not self.pulled:
+            already, self.pulled = self.pulled, True
+            if self._action and not already:
                 self._action()
-            self.pulled = True
 
     @contextlib.contextmanager
     def acting_by(self, action: Callable[[], None]) -> Iterator[None]:

@@ -41,7 +41,7 @@ def serve(config: ServerConfig) -> Iterator[Addresses]:
         load = functools.partial(load_warm, metrics=metrics)
     models = [ServedModel(model, load) for model in config.models]
     with contextlib.ExitStack() as stack:
-        # Left last, because only closing a model ends a run that has outlasted the drain.
+        # Left last, because closing a model ends even a run that its brake cannot reach.
         scheduler = stack.enter_context(Scheduler(config.batching, metrics))
         for model in models:
             stack.callback(model.close)

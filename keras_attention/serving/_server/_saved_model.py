@@ -114,6 +114,8 @@ class SavedModel:
             else:
                 results = self._brakes.run(fetches, feeds, options, brake or Brake())
         except tf.errors.OpError as error:
+            if brake and brake.pulled:
+                raise error_for(StatusCode.CANCELLED, "the run was stopped") from None
             raise error_for(code_numbered(error.error_code), _message(error)) from error
         return {
             name: np.asarray(value, object if isinstance(value, bytes) else None)

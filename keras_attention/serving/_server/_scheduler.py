@@ -26,7 +26,7 @@ _GRACE_SECONDS = 0.3  # for a batch that one caller has left, before it starts a
 
 
 class Scheduler:
-    """Runs each lane's requests, oldest first, from entering until leaving.
+    """Runs each lane's requests, oldest first, from entering until leaving, which stops them.
 
     Batches run on the scheduler's own threads. Without batching a request runs on its caller's,
     which saves waking two threads.
@@ -63,6 +63,9 @@ class Scheduler:
                 while queue:
                     queue.pop().settle(stopping())
                 self._changed[lane].notify_all()
+            running = list(self._running)
+        for brake in running:
+            brake.pull()
         for thread in self._threads:
             thread.join()
 
@@ -81,8 +84,6 @@ class Scheduler:
             if not _still_wanted(job):
                 return
         try:
-            if self._closing.is_set():
-                raise stopping()
             self._settle([job])
         finally:
             places.release()
@@ -141,6 +142,8 @@ class Scheduler:
 
     def _compute(self, jobs: Sequence[Job], brake: Brake) -> list[Arrays]:
         with self._lock:
+            if self._closing.is_set():
+                raise stopping()
             self._running[brake] = jobs
         try:
             if self._batching:
