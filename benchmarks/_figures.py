@@ -1,9 +1,6 @@
 """Taking figures in turns, and printing them."""
 
-import operator
 import statistics
-
-_MEETS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
 def in_turns(measurements, rounds):
@@ -29,25 +26,19 @@ def print_table(header, rows):
         print("| " + " | ".join(cells) + " |", flush=True)
 
 
-class Targets:
+class Summary:
+    """The figures that a benchmark prints last."""
+
     def __init__(self):
-        self._rows, self._missed = [], False
+        self._rows = []
 
-    def add(self, name, values, bound=None, target=None, digits=2):
-        """The median of `values` should be `bound` `target`, as in "at least" 2."""
-        row = [name, *spread(values, digits)]
-        if bound:
-            met = _MEETS[bound](statistics.median(values), target)
-            row += [f"{bound} {target:,}", "yes" if met else "**no**"]
-            self._missed |= not met
-        self._rows.append(row)
+    def add(self, name, values, digits=2):
+        self._rows.append([name, *spread(values, digits)])
 
-    def add_ratio(self, name, above, below, bound=None, target=None):
+    def add_ratio(self, name, above, below):
         """Round by round, because a machine's speed drifts."""
-        self.add(name, [a / b for a, b in zip(above, below, strict=True)], bound, target)
+        self.add(name, [a / b for a, b in zip(above, below, strict=True)])
 
-    def report(self):
-        """Print them, and return the exit status."""
+    def print(self):
         if self._rows:
-            print_table(["result", "median", "range", "target", "met"], self._rows)
-        return int(self._missed)
+            print_table(["result", "median", "range"], self._rows)

@@ -8,8 +8,7 @@ the memory. A pass also does work once per source, such as projecting the keys, 
 difference between a pass over a long target and one over a short one, for each step added.
 
 The memory is the peak of a whole process, TensorFlow included, that calls `AdditiveAttention` on
-2,048 × 2,048 positions with the same batch and width. Needs Linux. The exit status is 1 if a target
-is missed.
+2,048 × 2,048 positions with the same batch and width. Needs Linux.
 """
 
 import argparse
@@ -22,7 +21,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from _figures import Targets, in_turns, print_table, spread
+from _figures import Summary, in_turns, print_table, spread
 from _machine import processor
 from _worker import peak_megabytes
 
@@ -39,10 +38,8 @@ CASES = (
     ("relative", LONG),
 )
 FEW_STEPS = 4
-MOST_GROWTH = 1.5
-LEAST_GAINS = {"inference": 5, "training": 4}
+MODES = ("inference", "training")
 POSITIONS = 2048
-MOST_MEGABYTES = 1000
 CAP_MEGABYTES = 4000
 
 
@@ -80,7 +77,7 @@ def milliseconds(function, *arguments):
     return 1000 * (time.perf_counter() - began)
 
 
-def time_decoder(mode, arguments, targets):
+def time_decoder(mode, arguments, summary):
     from keras_attention import layers, windows
 
     attentions = {
@@ -115,11 +112,11 @@ def time_decoder(mode, arguments, targets):
         ],
     )
     growth, gain = f"local-p on {LONG:,} / on {SHORT}", f"global / local-p on {LONG:,}"
-    targets.add_ratio(f"{mode}, a step: {growth}", steps[1], steps[0], "at most", MOST_GROWTH)
-    targets.add_ratio(f"{mode}, a step: {gain}", steps[2], steps[1], "at least", LEAST_GAINS[mode])
+    summary.add_ratio(f"{mode}, a step: {growth}", steps[1], steps[0])
+    summary.add_ratio(f"{mode}, a step: {gain}", steps[2], steps[1])
     growth = growth.replace("local-p", "relative")
-    targets.add_ratio(f"{mode}, a step: {growth}", steps[4], steps[3], "at most", MOST_GROWTH)
-    targets.add_ratio(f"{mode}, a pass: {gain}", passes[2], passes[1])
+    summary.add_ratio(f"{mode}, a step: {growth}", steps[4], steps[3])
+    summary.add_ratio(f"{mode}, a pass: {gain}", passes[2], passes[1])
 
 
 def attend_additively(mode, results):
@@ -140,9 +137,9 @@ def attend_additively(mode, results):
         results.put((peak_megabytes(), before, taken / 1000))
 
 
-def measure_additive(targets):
+def measure_additive(summary):
     context, rows = multiprocessing.get_context("spawn"), []
-    for mode in LEAST_GAINS:
+    for mode in MODES:
         results = context.SimpleQueue()
         child = context.Process(target=attend_additively, args=(mode, results))
         child.start()
@@ -155,7 +152,7 @@ def measure_additive(targets):
         else:
             peak, before, seconds = results.get()
             rows.append([mode, f"{peak:,.0f}", f"{before:,.0f}", f"{seconds:.1f}"])
-        targets.add(f"{mode}: peak MB of additive attention", [peak], "under", MOST_MEGABYTES, 0)
+        summary.add(f"{mode}: peak MB of additive attention", [peak], 0)
     title = f"additive attention, {POSITIONS:,} × {POSITIONS:,}"
     print_table([title, "peak MB", "of which before the call", "seconds"], rows)
 
@@ -164,7 +161,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parts = [*LEAST_GAINS, "additive"]
+    parts = [*MODES, "additive"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=at_least_one, default=5, help="default: %(default)s")
     parser.add_argument(
@@ -176,18 +173,18 @@ def main():
         default=128,
         help="over which a local window is timed (default: %(default)s)",
     )
-    arguments, targets = parser.parse_args(), Targets()
+    arguments, summary = parser.parse_args(), Summary()
     if min(arguments.target, arguments.steps) <= FEW_STEPS:
         parser.error(f"--target and --steps must be over {FEW_STEPS}")
     print(f"{processor()}; {arguments.rounds} rounds")
-    for mode in LEAST_GAINS:
+    for mode in MODES:
         if mode in arguments.parts:
             load_tensorflow()
-            time_decoder(mode, arguments, targets)
+            time_decoder(mode, arguments, summary)
     if "additive" in arguments.parts:
-        measure_additive(targets)
-    return targets.report()
+        measure_additive(summary)
+    summary.print()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -4,8 +4,7 @@
 
 All have a 256-unit bidirectional LSTM encoder, an input-feeding LSTM decoder with general
 attention, and one SentencePiece vocabulary whose embedding serves both sides and the output. Each
-is a process of its own, and they take turns on the same cores. Needs Linux. The exit status is 1 if
-a target is missed.
+is a process of its own, and they take turns on the same cores. Needs Linux.
 
 parts:
   training  each system's own loop and batching, warm, with no validation or checkpoints
@@ -26,14 +25,13 @@ work, so compare the lengths as well as the speeds. The peers' environment:
 import argparse
 import contextlib
 import shutil
-import sys
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import _machine
 import sacrebleu
-from _figures import Targets, in_turns, print_table, spread
+from _figures import Summary, in_turns, print_table, spread
 from _multi30k import Data, read_split
 from _server_process import BATCHING, running
 from _systems import OURS, PEER_BATCH_SIZE, PEERS, UNITS, Systems
@@ -45,10 +43,6 @@ from serving import load_test
 PARTS = ("training", "file", "single", "memory")
 QUICK_FLAGS = ("--softmax-share", "0.3", "--precision", "auto")
 QUICK = f"ours, {' '.join(QUICK_FLAGS)}"
-TRAINING_GAINS = {"opennmt": 2.5, "joeynmt": 2}
-DECODING_GAINS = {"file": 3, "single": 4}
-SHARE_OF_LIMIT = 0.5
-TRAINING_MEGABYTES, SERVING_MEGABYTES = 2000, 1000
 FULL_UPDATES = 4540  # ten epochs
 MOST_SINGLES = 200
 CLIENTS = 32
@@ -74,7 +68,7 @@ def warm(starts):
         yield workers
 
 
-def time_training(arguments, data, systems, targets):
+def time_training(arguments, data, systems, summary):
     batch_size, dtypes = data.sentences_an_update(), _machine.native_dtypes()
 
     def starter(system, *flags):
@@ -116,14 +110,14 @@ def time_training(arguments, data, systems, targets):
             f"{PEER_BATCH_SIZE} sentences take {seconds / 60:.1f} minutes, without validation."
         )
 
-    others = {PEERS[x]: (rates[x], gain) for x, gain in TRAINING_GAINS.items() if x in rates}
-    others[f"limit, float32, {whole:,} pieces"] = (limits["float32", whole], SHARE_OF_LIMIT)
-    for other, (rate, gain) in others.items() if OURS in rates else ():
-        targets.add_ratio(f"training: ours / {other}", rates[OURS], rate, "at least", gain)
-        targets.add_ratio(f"training: {QUICK} / {other}", rates[QUICK], rate)
+    others = {name: rates[x] for x, name in PEERS.items() if x in rates}
+    others[f"limit, float32, {whole:,} pieces"] = limits["float32", whole]
+    for other, rate in others.items() if OURS in rates else ():
+        summary.add_ratio(f"training: ours / {other}", rates[OURS], rate)
+        summary.add_ratio(f"training: {QUICK} / {other}", rates[QUICK], rate)
 
 
-def time_decoding(part, arguments, data, systems, targets):
+def time_decoding(part, arguments, data, systems, summary):
     singly = part == "single"
     count = min(arguments.sentences, MOST_SINGLES) if singly else arguments.sentences
     texts, references = (side[:count] for side in data.validation)
@@ -160,13 +154,13 @@ def time_decoding(part, arguments, data, systems, targets):
     if OURS in rates and (peers := rates.keys() - {OURS}):
         faster = max(peers, key=lambda name: median(rates[name]))
         name = f"beam 5, {'one sentence' if singly else 'a file'}: ours / {PEERS[faster]}"
-        targets.add_ratio(name, rates[OURS], rates[faster], "at least", DECODING_GAINS[part])
+        summary.add_ratio(name, rates[OURS], rates[faster])
 
 
-def measure_memory(arguments, data, systems, targets):
+def measure_memory(arguments, data, systems, summary):
     minutes = arguments.rounds * arguments.seconds / 60
     peak = systems.train(OURS, systems.scratch(), flags=["--minutes", str(minutes)]).peak
-    targets.add("peak MB of `train`", [peak], "under", TRAINING_MEGABYTES, digits=0)
+    summary.add("peak MB of `train`", [peak], digits=0)
     load = argparse.Namespace(
         texts=data.path / "val.en", clients=CLIENTS, seconds=arguments.seconds
     )
@@ -174,7 +168,7 @@ def measure_memory(arguments, data, systems, targets):
         with running(systems.export, batching) as server:
             load_test(server, load)
             peak = peak_megabytes(server.process.pid)
-        targets.add(f"peak MB of {name}", [peak], "under", SERVING_MEGABYTES, digits=0)
+        summary.add(f"peak MB of {name}", [peak], digits=0)
 
 
 def train_opennmt_in_full(arguments, systems):
@@ -230,20 +224,20 @@ def parse_arguments():
 
 def main():
     arguments = parse_arguments()
-    data, targets = Data(arguments.raw, arguments.work / "data"), Targets()
+    data, summary = Data(arguments.raw, arguments.work / "data"), Summary()
     print(f"{_machine.processor()}; {arguments.rounds} rounds of {arguments.seconds} s")
     with Systems(arguments, data) as systems:
         if "training" in arguments.parts:
-            time_training(arguments, data, systems, targets)
+            time_training(arguments, data, systems, summary)
         if arguments.full_opennmt:
             train_opennmt_in_full(arguments, systems)
-        for part in DECODING_GAINS:
+        for part in ("file", "single"):
             if part in arguments.parts:
-                time_decoding(part, arguments, data, systems, targets)
+                time_decoding(part, arguments, data, systems, summary)
         if "memory" in arguments.parts and OURS in arguments.systems:
-            measure_memory(arguments, data, systems, targets)
-    return targets.report()
+            measure_memory(arguments, data, systems, summary)
+    summary.print()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,5 +1,7 @@
 """What changes when Keras finds a GPU. Its probes are patched, so this runs without one."""
 
+import os
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import tensorflow as tf
 
 import keras_attention
 from keras_attention import layers, models
+from keras_attention.training._cluster import Cluster
 from tests.support.native import run_native
 from tests.support.tensors import assert_close
 
@@ -68,3 +71,17 @@ def test_an_export_has_no_cudnn_operations(with_a_gpu, tmp_path):
     assert gru.use_cudnn == "auto"
     (reply,) = run_native([(version, {"ids": ids}, "serving_default")])
     assert_close(np.array(reply["pooled"]), expected)
+
+
+@pytest.mark.parametrize(("visible", "warns"), [("0", True), ("", False), ("-1", False)])
+def test_train_says_when_a_gpu_is_there_but_unusable(tmp_path, monkeypatch, caplog, visible, warns):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho Tesla T4\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    for name in ("list_physical_devices", "get_visible_devices"):
+        monkeypatch.setattr(tf.config, name, lambda kind: [])
+    with caplog.at_level("INFO", "keras_attention"):
+        Cluster(tf.distribute.get_strategy()).announce()
+    assert "devices: the CPU" in caplog.text
+    assert ("(Tesla T4), but TensorFlow cannot use it" in caplog.text) == warns

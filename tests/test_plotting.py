@@ -203,6 +203,18 @@ def test_weighted_text_wraps_and_darkens_with_weight():
         assert box.x0 < text.get_window_extent().x0 < text.get_window_extent().x1 < box.x1
 
 
+def test_even_weights_are_pale():
+    boxes = plotting.weighted_text(np.full(5, 0.2), ["a", "b", "c", "d", "e"]).axes[0].patches
+    assert all(min(box.get_facecolor()) > 0.7 for box in boxes)
+
+
+def test_lines_part_the_words_of_a_heat_map():
+    source, target = ["▁sun", "set", "▁glow", "s", "</s>"], ["one", "two"]
+    columns, rows = plotting.heat_map(np.ones((2, 5)), source, target).axes[0].collections
+    assert [line[0, 0] for line in columns.get_segments()] == [1.5, 3.5]
+    assert not rows.get_segments()
+
+
 def test_glimpse_squares_frame_what_the_sensor_reads():
     from keras_attention.layers import GlimpseSensor
     from tests.support.tensors import to_numpy

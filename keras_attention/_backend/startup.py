@@ -1,6 +1,7 @@
-"""Loading TensorFlow without its start-up messages."""
+"""Loading TensorFlow without its start-up messages, or saying that it is missing."""
 
 import contextlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,18 @@ from keras_attention._core import machine
 _SHARING_PAYS_FROM = 4  # cores
 _ONLY_FOR_KERAS = ("keras", "jax", "scipy", "pandas", "h5py")
 """TensorFlow imports these if it can. They take a quarter of its memory, and half of its start."""
+_NEEDED_FOR = {
+    "tensorflow": "Text, training, exports and the server need it.",
+    "tensorflow_text": "Translators need it, and it is published for Linux and macOS only. On "
+    "Windows, use WSL or call a server.",
+}
+
+
+def require(*packages: str) -> None:
+    for name in packages:
+        if not importlib.util.find_spec(name):
+            message = f"{name.replace('_', '-')} is not installed. {_NEEDED_FOR[name]}"
+            raise ModuleNotFoundError(message, name=name)
 
 
 def load_tensorflow(for_keras: bool = True) -> None:
@@ -18,6 +31,7 @@ def load_tensorflow(for_keras: bool = True) -> None:
     Args:
         for_keras: False if the process will only run SavedModels.
     """
+    require("tensorflow")
     # A decoder's operations are so small that waking a second thread for one costs what it saves.
     # Other cores are better spent on other batches and requests.
     if machine.CORES < _SHARING_PAYS_FROM:
@@ -27,6 +41,7 @@ def load_tensorflow(for_keras: bool = True) -> None:
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it takes the whole card
     # Some lines are written before the log level is read, so the descriptor itself is diverted.
     sys.stderr.flush()
     standard_error, sink = os.dup(2), os.open(os.devnull, os.O_WRONLY)

@@ -89,7 +89,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def _copy_permissions(old: os.stat_result, path: Path) -> None:
     """As far as this user may, and the file system can."""
     for owner in ((-1, old.st_gid), (old.st_uid, -1)):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, AttributeError):  # Windows has no `chown`
             os.chown(path, *owner)
     with contextlib.suppress(OSError):
         path.chmod(stat.S_IMODE(old.st_mode))

@@ -4,14 +4,24 @@ A writer holds a lock in its directory, which the system frees however the proce
 """
 
 import contextlib
-import fcntl
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 PREFIX = ".writing-"
 _LOCK = "keras-attention.lock"
+
+
+def hold(file: IO[str], *, wait: bool) -> None:
+    """Lock a file until it is closed. If another has it, wait or raise `BlockingIOError`."""
+    if sys.platform == "win32":
+        raise OSError("Windows has no flock")
+    import fcntl
+
+    fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
 
 @contextlib.contextmanager
@@ -26,7 +36,7 @@ def draft_in(parent: Path, name: str) -> Iterator[Path]:
             with contextlib.suppress(FileNotFoundError):
                 lock = stack.enter_context((directory / _LOCK).open("a"))
                 with contextlib.suppress(OSError):  # where there are no locks, nothing is cleared
-                    fcntl.flock(lock, fcntl.LOCK_EX)
+                    hold(lock, wait=True)
                 (directory / _LOCK).stat()
                 break
         yield directory / name
@@ -39,6 +49,6 @@ def clear_leftovers(parent: Path, name: str) -> None:
             entries = {path.name for path in directory.iterdir()}
             if not directory.is_symlink() and (_LOCK in entries or entries <= {name}):
                 with (directory / _LOCK).open("a") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    hold(lock, wait=False)
                     shutil.rmtree(directory, ignore_errors=True)
                 directory.rmdir()  # NFS keeps a deleted file until it is closed

@@ -92,7 +92,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         output.flush()
     except BrokenPipeError:
         pass  # the reader has all that it wants, as with `| head`
-    except KerasAttentionError as error:
+    except (KerasAttentionError, ModuleNotFoundError) as error:
         return _fail(f"error: {error}")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""

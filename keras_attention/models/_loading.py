@@ -40,7 +40,8 @@ def _check_file(path: Path) -> None:
             if keras.saving.get_registered_object(name) is None:
                 raise InputError(
                     f"{path} holds a {name.removeprefix(_OUR_CLASSES)}, which needs a later "
-                    "release of keras-attention-layers, or Keras's TensorFlow backend."
+                    "release of keras-attention-layers, or Keras's TensorFlow backend and "
+                    "tensorflow-text."
                 )
         return item
 

@@ -21,6 +21,7 @@ from keras_attention.plotting._common import (
 )
 from keras_attention.plotting._fonts import drawable
 from keras_attention.plotting._matrix import Matrix
+from keras_attention.text._spelling import Spelling
 
 _CELL = 22.0  # lengths are in points
 _LONGEST_SIDE = 1600.0
@@ -41,7 +42,8 @@ def heat_map(
 
     Args:
         weights: Those of one example, without padding.
-        source_tokens, target_tokens: The labels. By default, the positions.
+        source_tokens, target_tokens: The labels. By default, the positions. If `▁` marks where
+            words start, lines part the words.
         centres: A local window's `p_t`, `(target,)` or `(target, heads)`, drawn as dots.
         radius: That window's radius. The positions that each step could read are outlined.
     """
@@ -76,11 +78,23 @@ def heat_map(
     font = plain_text(families, size)
     axes.set_xticks(range(0, positions, strides[0]), shown[0], rotation=90, **font)
     axes.set_yticks(range(0, steps, strides[1]), shown[1], **font)
+    lines = {"colors": "0.55", "linewidths": 0.6}
+    if strides[0] == 1:
+        axes.vlines(_word_boundaries(matrix.source), -0.5, steps - 0.5, **lines)
+    if strides[1] == 1:
+        axes.hlines(_word_boundaries(matrix.target), -0.5, positions - 0.5, **lines)
     figure.colorbar(image, place(left + across + _MARGIN, *_BAR), label="weight")
     if matrix.centres.size:
         _draw_windows(axes, matrix, min(cells))
         figure.legend(loc="lower center", ncols=2, frameon=False)
     return figure
+
+
+def _word_boundaries(tokens: list[Spelling]) -> list[float]:
+    """Between the cells, if the tokens are subwords that mark the start of a word."""
+    starts = [at for at, x in enumerate(tokens) if x.text.startswith(" ")]
+    ends = [at for at, x in enumerate(tokens) if x.text == "</s>"]
+    return [at - 0.5 for at in starts + ends if at] if starts else []
 
 
 def _draw_windows(axes: Axes, matrix: Matrix, cell: float) -> None:

@@ -29,10 +29,11 @@ _FONT_SIZE = 11.0
 _BOX_HEIGHT = 18.0
 _PADDING = 3.0
 _FOOT = 40.0
+_DARKEST = 4  # times the mean weight, unless one is heavier
 
 
 def weighted_text(weights: ArrayLike, tokens: Iterable[Any]) -> Figure:
-    """`tokens` as wrapped text, each shaded by its weight. The heaviest is the darkest.
+    """`tokens` as wrapped text, each shaded by its weight. Even weights are pale.
 
     Args:
         weights: `(time,)`: one example's, without padding, as from `layers.AttentionPooling`.
@@ -58,7 +59,8 @@ def weighted_text(weights: ArrayLike, tokens: Iterable[Any]) -> Figure:
     figure = Figure((_WIDTH / 72, height / 72), dpi=DPI)
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, _WIDTH), ylim=(height, 0))
     axes.set_axis_off()
-    scale = Normalize(min(values.min(), 0), values.max() if values.max() > 0 else 1)
+    top = max(values.max(), _DARKEST * values.mean())
+    scale = Normalize(min(values.min(), 0), top if top > 0 else 1)
     font = plain_text(families, _FONT_SIZE)
     for box, text, share in zip(boxes, labels, scale(values), strict=True):
         box.set_facecolor(matplotlib.colormaps[COLOURS](share))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from keras_attention._backend.startup import load_tensorflow
+from keras_attention._backend.startup import load_tensorflow, require
 from keras_attention._core.logs import shown
 from keras_attention._storage import files
 from keras_attention.corpora._corpus import open_corpus
@@ -63,6 +63,7 @@ def train(
 
 def run_training(train: Pairs, out: _Path, valid: Any, model: Any, options: dict[str, Any]) -> Path:
     """`train`, without opening the result."""
+    require("tensorflow", "tensorflow_text")
     began, directory = time.monotonic(), files.local(out)
     given = {name: value for name, value in options.items() if value is not None}
     reading = Reading(**{x.name: given.pop(x.name, None) for x in dataclasses.fields(Reading)})

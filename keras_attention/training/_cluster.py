@@ -1,12 +1,18 @@
 """The devices and machines that train together, as `TF_CONFIG` and the hardware give them."""
 
+import logging
 import os
+import shutil
+import subprocess
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
+from keras_attention._core import machine
 from keras_attention.errors import InputError, KerasAttentionError
+
+_log = logging.getLogger(__name__)
 
 _DONE, _FAILED = 0, 1
 
@@ -35,6 +41,18 @@ class Cluster:
                 break
         return cls(tf.distribute.get_strategy())
 
+    def announce(self) -> None:
+        gpus = tf.config.get_visible_devices("GPU")
+        names = [tf.config.experimental.get_device_details(x).get("device_name") for x in gpus]
+        devices = ", ".join(name or "a GPU" for name in names) or f"the CPU, {machine.CORES} cores"
+        replicas = self.strategy.num_replicas_in_sync
+        _log.info(f"devices: {devices}" + f"; {replicas} replicas in all" * (replicas > 1))
+        if not tf.config.list_physical_devices("GPU") and (card := _nvidia_card()):
+            _log.warning(
+                f"This machine has a GPU ({card}), but TensorFlow cannot use it. Install the "
+                "`cuda` extra, or check the driver with nvidia-smi."
+            )
+
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum over the machines. All of them must call this at the same point."""
         if not self._spans_machines:
@@ -61,3 +79,15 @@ class Cluster:
         if status == _FAILED:
             raise KerasAttentionError(content.decode())
         return content
+
+
+def _nvidia_card() -> str:
+    """The name of the first, unless the user has hidden them."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return ""
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        listed = subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=5)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return listed.partition("\n")[0]

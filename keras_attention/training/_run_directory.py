@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import io
 import json
 import zipfile
@@ -41,7 +40,7 @@ class RunDirectory:
         self.path.mkdir(parents=True, exist_ok=True)
         with (self.path / ".lock").open("a") as lock:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                scratch.hold(lock, wait=False)
             except BlockingIOError:
                 raise InputError(f"Another process is training in {self.path}.") from None
             for path in (self.model, self._result, self._state):

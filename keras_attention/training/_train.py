@@ -73,6 +73,7 @@ def continue_run(
             if agreed["result"]:
                 _log.info(f"{out} is already finished: validation {describe(agreed['result'])}")
             else:
+                cluster.announce()
                 settings = Settings(**agreed["settings"])
                 translator = _initial_translator(run, corpus, settings, cluster, own)
                 _continue(translator, run, corpus, settings, given, cluster, stack, began)

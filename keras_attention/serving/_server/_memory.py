@@ -12,5 +12,5 @@ def release() -> None:
 
 def trim() -> None:
     """Otherwise glibc keeps freed pages in each thread's arena, and every peak adds to them."""
-    with contextlib.suppress(OSError, AttributeError):  # other C libraries lack the call
+    with contextlib.suppress(OSError, AttributeError, TypeError):  # only glibc has the call
         ctypes.CDLL(None).malloc_trim(0)

@@ -141,7 +141,8 @@ class SavedModel:
 def _register_text_ops() -> None:
     """The stock server has them too. Importing `tensorflow_text` would import Keras."""
     package = importlib.util.find_spec("tensorflow_text")
-    assert package and package.origin
+    if not package or not package.origin:  # as on Windows; only translators need it
+        return
     libraries = sorted(Path(package.origin).parent.glob("python/*/_*.so"))
     for library in libraries:
         tf.load_op_library(str(library))
