@@ -1,7 +1,9 @@
 """Settings that all tests share. Keras is imported only if a collected test needs it."""
 
+import collections
 import gc
 import os
+import zlib
 
 import hypothesis
 import pytest
@@ -17,6 +19,25 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_addoption(parser):
+    text = "run one in N of each test's parameter sets, and at least one"
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help=text)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Each test starts at another place, so that a case meets some of the checks."""
+    tests, step = collections.defaultdict(list), config.getoption("one_in")
+    for item in items:
+        tests[item.nodeid.partition("[")[0]].append(item)
+    kept = {
+        item
+        for name, sets in tests.items()
+        for item in sets[zlib.crc32(name.encode()) % min(step, len(sets)) :: step]
+    }
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_configure(config):

@@ -61,9 +61,9 @@ def _write_version(
     for resource in tracked:
         archive.track(resource)
     for name, signature in signatures.items():
-        _try_example(
-            name, archive.add_endpoint(name, signature.function, signature.inputs), signature
-        )
+        endpoint = _traced_once(signature)
+        _try_example(name, endpoint, signature)
+        archive.add_endpoint(name, endpoint, signature.inputs)
     with files.naming(base), scratch.draft_in(base, "version") as draft:
         try:
             with warnings.catch_warnings():  # saving also traces each layer alone, which never runs
@@ -77,6 +77,13 @@ def _write_version(
         return _publish(draft, base)
 
 
+def _traced_once(signature: SignatureFunction) -> Callable[..., Nest]:
+    """Saving traces an endpoint anew, which then costs one call and not the whole graph."""
+    function = tf.function(signature.function, autograph=False)
+    concrete = function.get_concrete_function(*signature.inputs)
+    return lambda *inputs: concrete(*inputs)
+
+
 def _example_tensors(signature: SignatureFunction) -> dict[str, Tensor]:
     return {
         spec.name: tf.constant(array if spec.dtype == tf.string else array.astype(spec.dtype.name))
@@ -86,7 +93,6 @@ def _example_tensors(signature: SignatureFunction) -> dict[str, Tensor]:
 
 def _try_example(name: str, endpoint: Callable[..., Nest], signature: SignatureFunction) -> None:
     """A warm-up request that fails would make the server refuse the whole version."""
-    endpoint.get_concrete_function()  # type: ignore[attr-defined]
     try:
         endpoint(*_example_tensors(signature).values())
     except (tf.errors.OpError, TypeError) as error:

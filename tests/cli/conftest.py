@@ -1,5 +1,9 @@
+import contextlib
+import functools
+
 import pytest
 
+from keras_attention.cli import _models
 from tests.support.commands import succeed, write_dates
 
 
@@ -19,3 +23,24 @@ def exported(trained_run):
     base = trained_run.with_name("export")
     assert succeed("export", trained_run, base).out == f"{base / '1'}\n"
     return base
+
+
+@pytest.fixture(scope="package", autouse=True)
+def shared_traces():
+    """Tracing takes seconds, so commands that name the same unchanged model share one."""
+    translator, export, opened = _models._translator, _models._export, {}
+
+    def once(open_model, path, *settings):
+        files = sorted((x, x.stat().st_mtime_ns) for x in (path, *path.glob("*")))
+        if (key := repr((files, settings))) not in opened:
+            opened[key] = open_model(path, *settings)
+        return opened[key]
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
+
+        def open_export(version):
+            return contextlib.nullcontext(stack.enter_context(export(version)))
+
+        patch.setattr(_models, "_translator", functools.partial(once, translator))
+        patch.setattr(_models, "_export", functools.partial(once, open_export))
+        yield

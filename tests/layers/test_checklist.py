@@ -35,12 +35,19 @@ PAIRS = [
     for column, window in enumerate(mechanisms.WINDOWS)
 ]
 
+PRESETS = {
+    "additive": lambda: layers.AdditiveAttention(5, dropout=0.2),
+    "multiplicative": lambda: layers.MultiplicativeAttention("dot"),
+    "local_m": lambda: layers.LocalMAttention(2, "additive"),
+    "local_p": lambda: layers.LocalPAttention(2, "general", 5, True),
+}
+
 TestLayers = checklist(
     *PAIRS,
-    attention("additive_preset", lambda: layers.AdditiveAttention(5, dropout=0.2), turn=0),
-    attention("multiplicative_preset", lambda: layers.MultiplicativeAttention("dot"), 4, turn=1),
-    attention("local_m_preset", lambda: layers.LocalMAttention(2, "additive"), turn=2),
-    attention("local_p_preset", lambda: layers.LocalPAttention(2, "general", 5, True), turn=3),
+    *(
+        attention(f"{name}_preset", make, 4, turn=turn, pairwise=True)
+        for turn, (name, make) in enumerate(PRESETS.items())
+    ),
     attention("heads", lambda: layers.LocalPAttention(1, num_heads=2, dropout=0.2), turn=4),
     Case(
         "keyed",
