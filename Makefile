@@ -12,7 +12,7 @@ QUICK_COMPILER := XLA_FLAGS=--xla_cpu_use_fusion_emitters=false
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 OLDEST_KERAS := $(shell sed -n 's/^ *keras>=//p' setup.cfg)
 
-.PHONY: demo test test-slow test-all test-backends test-installs lint docs constraints
+.PHONY: demo test test-slow test-all test-backends test-installs lint docs notebook constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/keras-attention demo
@@ -36,6 +36,9 @@ test-installs: $(VENV)/.installed
 
 docs: $(VENV)/.docs
 	$(BIN)/zensical build --strict
+
+notebook: $(VENV)/.installed
+	$(BIN)/jupytext --update --to ipynb docs/tutorial.md
 
 constraints:
 	rm -rf $(VENV) && : > constraints.txt

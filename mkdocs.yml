@@ -24,6 +24,7 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - tutorial.md
   - installing.md
   - layers.md
   - your-own.md

@@ -21,7 +21,8 @@ from keras_attention.cli import _models
 from keras_attention.corpora._corpus import Corpus
 
 HELD_OUT = 1000
-EPOCHS = {"en-de": 5, "en-zh": 8, "zh-en": 8}
+JOBS = ("en-de", "en-zh", "zh-en")
+EPOCHS = 5
 
 
 def multi30k(raw):
@@ -56,7 +57,7 @@ def export_of(job, splits, folder):
             for path, lines in zip(paths, zip(*splits[name], strict=True), strict=True):
                 write_lines(path, lines)
             flags += [f"--{name}", *paths]
-        command("train", *flags, "--epochs", EPOCHS[job], "--out", run)
+        command("train", *flags, "--epochs", EPOCHS, "--out", run)
         command("export", run, export)
     return export
 
@@ -74,7 +75,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("multi30k", "tatoeba", "runs"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--jobs", nargs="+", choices=EPOCHS, default=list(EPOCHS))
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--split", choices=("valid", "test"), default="test")
     arguments = parser.parse_args()
     arguments.runs.mkdir(parents=True, exist_ok=True)

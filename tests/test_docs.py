@@ -8,15 +8,16 @@ import shutil
 import socket
 import subprocess
 import sys
-import warnings
 import zipfile
 from pathlib import Path
 
+import jupytext
 import pytest
 
 from keras_attention import cli
 from keras_attention.cli._dates import date_pairs
 from keras_attention.serving import Client
+from tests.support.needs import lacking
 from tests.support.shared import ROOT
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -25,6 +26,7 @@ OF_A_TRANSLATOR = ("README", "corpora", "training", "using-a-model", "serving")
 # These take hours, need Docker, or have tests of their own.
 ONLY_READ = ("deployment", "installing", "results", "speed")
 NOT_RUN = ("make ", "python benchmarks/")
+NOTEBOOK = ROOT / "docs/tutorial.ipynb"
 TINY = "train --units 8 --vocab-size 300 --epochs 1"
 
 
@@ -71,8 +73,7 @@ def serving(command, port):
 def run_command(command):
     program = command.split()[0]
     if program == "grpcurl" and not shutil.which(program):
-        warnings.warn("grpcurl is not installed, so its examples were not run", stacklevel=1)
-        return
+        lacking("needs grpcurl")
     command = re.sub(r"^curl", "curl --fail --noproxy localhost", command)
     command = command.replace("keras-attention train", f"keras-attention {TINY}")
     done = subprocess.run(["bash", "-o", "pipefail", "-c", command], capture_output=True, text=True)
@@ -102,9 +103,24 @@ def test_the_code_blocks_run(tmp_path, monkeypatch, pages):
         run_page(page)
 
 
+@pytest.mark.slow
+def test_the_notebook_runs_and_gives_what_it_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, port = {}, str(free_port())
+    for cell in jupytext.read(NOTEBOOK).cells:
+        if cell.cell_type == "code":
+            exec(cell.source.replace("8500", port), names)
+    assert names["answers"] == ["1999-05-03", "2021-12-24"]
+
+
+def test_the_notebook_is_the_tutorial():
+    page, notebook = (jupytext.read(x).cells for x in (PAGES["tutorial"], NOTEBOOK))
+    assert [x.source for x in notebook] == [x.source for x in page], "run `make notebook`"
+
+
 def test_every_page_with_code_is_accounted_for():
     with_code = {page for page in PAGES if any(blocks(page))}
-    assert with_code == {*OF_THE_LAYERS, *OF_A_TRANSLATOR, *ONLY_READ}
+    assert with_code == {"tutorial", *OF_THE_LAYERS, *OF_A_TRANSLATOR, *ONLY_READ}
 
 
 @pytest.mark.parametrize("page", ONLY_READ)
@@ -117,8 +133,16 @@ def test_commands_that_are_not_run_name_real_flags_and_files(page):
         assert [name for name in ours if not (ROOT / name).exists()] == []
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_to_files(page):
-    text = PAGES[page].read_text(encoding="utf-8")
-    targets = re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]+)', text)
-    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+def anchors(path):
+    prose = re.sub(r"```.*?```", "", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES.values(), ROOT / "CHANGELOG.md"], ids=lambda x: x.stem)
+def test_links_lead_to_files_and_headings(page):
+    text = page.read_text(encoding="utf-8")
+    for name, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', text):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
