@@ -45,8 +45,13 @@ def with_a_step(sequence: Tensor) -> Tensor:
 
 def at_least(size: Any, least: Any) -> Any:
     """`max` for sizes, which stay Python numbers where they are such."""
-    known = isinstance(size, int) and isinstance(least, int)
-    return max(size, least) if known else ops.maximum(size, least)
+    in_graph = ops.is_tensor(size) or ops.is_tensor(least)
+    return ops.maximum(size, least) if in_graph else max(size, least)
+
+
+def is_symbol(size: Any) -> bool:
+    """In an export from JAX, a variable length is neither a number nor a tensor."""
+    return not isinstance(size, int) and not ops.is_tensor(size)
 
 
 def largest(sizes: Iterable[Any]) -> Any:

@@ -10,6 +10,7 @@ from keras_attention._core.tensors import (
     count_real,
     gather_last,
     gather_steps,
+    is_symbol,
     merge_leading,
     real_first,
     real_positions,
@@ -47,7 +48,7 @@ def gathered_width(window: Window, memory: Memory) -> Any:
     width, source = 2 * window.radius + 1, ops.shape(memory.mask)[1]
     if isinstance(source, int):
         return width if source > _GATHER_FROM * width else None
-    return ops.minimum(source, width)
+    return None if is_symbol(source) else ops.minimum(source, width)
 
 
 def neighbourhoods(per_source: Tensor, positions: Tensor, memory: Memory, reach: int) -> Tensor:

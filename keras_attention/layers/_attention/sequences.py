@@ -8,7 +8,7 @@ from keras import ops, tree
 
 from keras_attention._backend import loops
 from keras_attention._core import hoisting
-from keras_attention._core.tensors import Nest, Tensor
+from keras_attention._core.tensors import Nest, Tensor, is_symbol
 from keras_attention.layers._attention.candidates import Memory, gathered_width
 from keras_attention.layers._attention.report import Report, Trace
 from keras_attention.layers._attention.restrictions import Restrictions
@@ -66,6 +66,8 @@ def _in_chunks(
     In training, each chunk is worked out again for its gradient rather than stored.
     """
     target = ops.shape(tree.flatten(queries)[0])[1]
+    if is_symbol(target) or is_symbol(numbers_each):
+        return attend(ops.arange(target, dtype="int32"), queries)
     known = isinstance(target, int) and isinstance(numbers_each, int)
     most, least = (max, min) if known else (ops.maximum, ops.minimum)
     size = most(least(MOST_NUMBERS // most(numbers_each, 1), target), 1)
