@@ -156,8 +156,8 @@ def ensemble_of(problems: Sequence[Problem]) -> Problem:
         outputs, weights, states = zip(
             *(x.step(ids, state, context, index) for x, state, context in parts), strict=True
         )
-        logits = [(x.project or ops.copy)(y) for x, y in zip(problems, outputs, strict=True)]
-        logs = ops.stack([ops.log_softmax(ops.cast(x, "float32"), axis=-1) for x in logits])
+        logits = map(Problem.logits, problems, outputs)
+        logs = ops.stack([ops.log_softmax(x, axis=-1) for x in logits])
         return ops.logsumexp(logs, axis=0), weights[0], list(states)
 
     return problems[0]._replace(

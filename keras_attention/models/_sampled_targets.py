@@ -32,8 +32,8 @@ def sampled_target(model: keras.Model, source: Nest, target: Tensor) -> Tensor:
         def step(index: Tensor, carried: Nest, given: Nest) -> Nest:
             (drawn, state), (true, own, luck) = carried, given
             ids = ops.where(own, drawn, true)
-            logits, _, state = problem.step(ids, state, problem.context, index)
-            reached = ops.cumsum(ops.softmax(ops.cast(logits, "float32") + never, -1), axis=-1)
+            outputs, _, state = problem.step(ids, state, problem.context, index)
+            reached = ops.cumsum(ops.softmax(problem.logits(outputs) + never, -1), axis=-1)
             drawn = ops.argmax(ops.cast(reached > luck[:, None] * reached[:, -1:], "int32"), -1)
             return (ops.cast(drawn, "int32"), state), ids
 

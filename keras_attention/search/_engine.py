@@ -162,8 +162,7 @@ class _Engine:
     def _propose(self, outputs: Tensor, ids: Nest, due: Nest, index: Tensor) -> Nest:
         """Each row's gains and tokens, and the log-probability of the end id."""
         problem = self._problem
-        logits = outputs if problem.project is None else problem.project(outputs)
-        log_probabilities = ops.log_softmax(ops.cast(logits, "float32"), axis=-1)
+        log_probabilities = ops.log_softmax(problem.logits(outputs), axis=-1)
         gains, tokens = self._search.propose(
             self._allowed(log_probabilities, ids, due, index),
             lambda shape: loops.seeded_uniform(shape, ops.stack([self._seed, index])),

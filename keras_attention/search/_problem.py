@@ -44,6 +44,10 @@ class Problem(NamedTuple):
     prefix: Tensor | None = None
     project: Callable[[Tensor], Tensor] | None = None
 
+    def logits(self, outputs: Tensor) -> Tensor:
+        """Float32, from what `step` gives first."""
+        return ops.cast(outputs if self.project is None else self.project(outputs), "float32")
+
 
 def take_shares(nest: Nest, chosen: Tensor, count: Tensor) -> Nest:
     """Divide axis 0 of each tensor into `count` equal shares, and keep those that are `chosen`."""
