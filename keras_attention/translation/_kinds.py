@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_attention._backend import limits
 from keras_attention._core.tensors import Tensor
 from keras_attention.text import _rules
 from keras_attention.text._conventions import Conventions
@@ -26,6 +27,8 @@ class Kinds:
         marked = tf.strings.regex_replace(texts, _rules.ATOM, "\\0\0")
         places, atoms, _ = tf.raw_ops.StringSplitV2(input=marked, sep="\0")
         kept = _flat.indices(places[:, 1] <= most)  # each is at least one token
+        batch = tf.size(texts)  # refused here, before the costly work on each atom
+        kept = limits.checked(kept, batch, tf.size(kept) - batch, limits.MOST_TOKENS, "tokens")
         self.rows, positions = tf.unstack(tf.cast(tf.gather(places, kept), tf.int32), axis=1)
         atoms, self.first = tf.gather(atoms, kept), tf.equal(positions, 0)
         self.written = written = tf.strings.regex_replace(atoms, f"^[{_rules.BLANKS}]+", "")
@@ -47,7 +50,7 @@ class Kinds:
         self.letters = matches(self.plain, r"(?s).*\pL.*") & ~kept
 
         self.quote = matches(self.plain, f"[{_rules.QUOTES}]")
-        self.quoted = _flat.before_in_row(self.quote, self.rows, tf.size(texts)) % 2 > 0
+        self.quoted = _flat.before_in_row(self.quote, self.rows, batch) % 2 > 0
         leads = following((self.letters | self.number) & ~self.spaced)
         closes = tf.where(self.spaced, self.quoted & ~leads, self.quoted | ~leads)
         self.closer = self.quote & closes | matches(self.plain, _rules.CLOSER) & ~self.spaced

@@ -25,6 +25,8 @@ def begins_sentence(kinds: Kinds, heads: Tensor, conventions: Conventions) -> tu
     ordinal = dot_after("[0-9]{1,2}") & previous(~heads) & conventions.ordinals
     certain = dot & previous(kinds.known) & ~following(kinds.closer)
     wide = matches(written, f".*[{_rules.WIDE_STOPS}]")
+    unspaced = matches(written, _rules.UNSPACED_RUN)
+    wide |= matches(written, r"\.|[!?]+") & previous(unspaced) & following(unspaced)
     breaks = kinds.spaced | previous(kinds.tag | kinds.sign)
     last, gaps = _flat.last_before(~trailing), _flat.count(breaks)
     stops = [kinds.stop & ~shortened, dot_after(r"\pL|etc"), ordinal, certain, wide]

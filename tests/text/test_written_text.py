@@ -62,6 +62,8 @@ def test_sentences_are_read_one_by_one(sentences):
 
 def test_sentences_need_neither_spaces_nor_capitals():
     assert segments("狗在跑。男人在唱歌。") == ["狗在跑。", "男人在唱歌。"]
+    assert segments("狗在跑?男人在唱歌.狗在跑") == ["狗在跑?", "男人在唱歌.", "狗在跑"]
+    assert segments("狗...在跑.txt") == ["狗...在跑.txt"]
     quoted = ["狗在跑。", "“男人在唱歌？”", "狗在跑。"]
     assert segments("".join(quoted), match_quotes=False) == quoted
     assert segments("a dog runs . a man sings .") == ["a dog runs .", "a man sings ."]
@@ -258,6 +260,7 @@ def test_an_empty_batch_has_empty_outputs():
     [
         ("serving_default", ["x" * 4000] * 600, limits.MOST_BYTES),
         ("serving_default", ["a " * 127] * 1100, limits.MOST_TOKENS),
+        ("serving_default", ["<a>" * 127] * 1100, limits.MOST_TOKENS),
         ("detailed", ["a " * 127] + ["a"] * 600, limits.MOST_WEIGHTS),
         ("score", ["a " * 127] + ["a"] * 1100, limits.MOST_WEIGHTS),
     ],
