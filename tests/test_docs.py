@@ -21,7 +21,7 @@ from tests.support.needs import lacking
 from tests.support.shared import ROOT
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
-OF_THE_LAYERS = ("layers", "your-own", "migrating")
+OF_THE_LAYERS = ("layers", "your-own", "migrating", "written-text")
 OF_A_TRANSLATOR = ("README", "corpora", "training", "using-a-model", "serving")
 # These take hours, need Docker, or have tests of their own.
 ONLY_READ = ("deployment", "installing", "results", "speed")
