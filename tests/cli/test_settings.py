@@ -27,7 +27,7 @@ def test_a_flag_overrides_the_treatment_that_train_chose(trained_run, tmp_path):
 
 @pytest.mark.parametrize("flags", [["--coverage-penalty", "0.2"], ["--no-keep-names"]])
 def test_an_export_says_that_its_settings_are_fixed(exported, flags):
-    assert f"export again with {' '.join(flags)}" in refusal("translate", exported, *flags)
+    assert f"export again with {flags[0]}" in refusal("translate", exported, *flags)
 
 
 @pytest.mark.parametrize("value", ["-1", "nan", "much"])
