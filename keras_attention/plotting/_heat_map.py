@@ -78,7 +78,7 @@ def heat_map(
     font = plain_text(families, size)
     axes.set_xticks(range(0, positions, strides[0]), shown[0], rotation=90, **font)
     axes.set_yticks(range(0, steps, strides[1]), shown[1], **font)
-    lines = {"colors": "0.55", "linewidths": 0.6}
+    lines: dict[str, Any] = {"colors": "0.55", "linewidths": 0.6}
     if strides[0] == 1:
         axes.vlines(_word_boundaries(matrix.source), -0.5, steps - 0.5, **lines)
     if strides[1] == 1:

@@ -159,9 +159,9 @@ class _Engine:
             state=problem.start(self._rows, longest if loops.FIXED_SHAPES else None),
         )
 
-    def _propose(self, outputs: Tensor, ids: Nest, due: Nest, index: Tensor) -> Nest:
+    def _propose(self, rows: Nest, index: Tensor) -> Nest:
         """Each row's gains and tokens, and the log-probability of the end id."""
-        problem = self._problem
+        problem, (outputs, ids, due) = self._problem, rows
         log_probabilities = ops.log_softmax(problem.logits(outputs), axis=-1)
         gains, tokens = self._search.propose(
             self._allowed(log_probabilities, ids, due, index),
@@ -172,7 +172,7 @@ class _Engine:
     def _propose_where(self, live: Tensor, rows: Nest, index: Tensor) -> Nest:
         """`_propose`, without the costly projection for the other rows, which get any values."""
         chosen = ops.nonzero(live)[0]
-        found = self._propose(*loops.take_rows(rows, chosen), index)
+        found = self._propose(loops.take_rows(rows, chosen), index)
         return loops.take_rows(found, ops.maximum(ops.cumsum(ops.cast(live, "int32")) - 1, 0))
 
     def _allowed(self, log_probabilities: Tensor, ids: Nest, due: Nest, index: Tensor) -> Tensor:
@@ -208,7 +208,7 @@ class _Engine:
         ids = beams.ids if search.no_repeat_ngram else ()
         rows = (outputs, ids, self._due(sentences.prefix, index))
         if self._problem.project is None or search.is_random or loops.FIXED_SHAPES:
-            gains, tokens, ending = self._propose(*rows, index)
+            gains, tokens, ending = self._propose(rows, index)
         else:
             wanted = ops.logical_or(finished, _column(repeat_rows(hopeful, self._rows)) > 0)
             totals = ops.where(wanted, beams.log_probabilities, MINUS_INFINITY)

@@ -11,7 +11,7 @@ from keras_attention.corpora._readers.reading import File
 _log = logging.getLogger(__name__)
 _MARKS = {"\ufeff".encode(x): x for x in ("utf-32le", "utf-32be", "utf-16le", "utf-16be", "utf-8")}
 _BAD_BYTE = "\ud800"  # decoded in its place, so that its line is known
-codecs.register_error(__name__, lambda error: (_BAD_BYTE, error.end))  # type: ignore[attr-defined]
+codecs.register_error(__name__, lambda error: (_BAD_BYTE, error.end))
 
 
 def start(file: File) -> str:

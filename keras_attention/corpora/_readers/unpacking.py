@@ -37,7 +37,7 @@ def unpack(path: Path, file: File, stack: ExitStack) -> list[File]:
     stack.enter_context(raw)
     stream = raw if raw.seekable() else _Stream(iter(lambda: raw.read(_CHUNK), b""))
     file.name, file.packed_size = str(archive or file.name), stream.tell
-    return _open(file, stream, stack, archive and path.relative_to(archive).as_posix())
+    return _open(file, stream, stack, path.relative_to(archive).as_posix() if archive else None)
 
 
 def check_size(file: File, unpacked: int) -> None:

@@ -91,5 +91,6 @@ def _padded(arrays: Sequence[np.ndarray], pieces: Sequence[list[int]]) -> np.nda
     if joined.dtype == object:
         joined.fill(b"")
     for array, rows in zip(arrays, pieces, strict=True):
-        joined[(rows, *map(slice, array.shape[1:]))] = array
+        place: Any = (rows, *map(slice, array.shape[1:]))
+        joined[place] = array
     return joined
