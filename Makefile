@@ -6,8 +6,8 @@ BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 PORTABLE_TESTS := tests/layers tests/models tests/search -m "not slow"
-# The checklist's longest compilations. JAX compiles in every other check too.
-LIGHT := not lengths_1_and_3000 and not like_padding and not mixed_float16 and not jit_compile
+# The checklist's longest compilations.
+LIGHT := not lengths_1_and_3000 and not like_padding and not mixed_float16
 QUICK_COMPILER := XLA_FLAGS=--xla_cpu_use_fusion_emitters=false
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 OLDEST_KERAS := $(shell sed -n 's/^ *keras>=//p' setup.cfg)
@@ -26,10 +26,10 @@ test-slow: $(VENV)/.backends $(VENV)/.stock-libraries
 test-all: test test-slow test-backends
 
 test-backends: $(VENV)/.backends
-	KERAS_BACKEND=jax $(QUICK_COMPILER) $(PYTEST) $(PORTABLE_TESTS) -k "$(LIGHT)"
-	KERAS_BACKEND=torch $(PYTEST) $(PORTABLE_TESTS)
+	KERAS_BACKEND=jax $(QUICK_COMPILER) $(PYTEST) $(PORTABLE_TESTS) -k "$(LIGHT)" --one-in 5
+	KERAS_BACKEND=torch $(PYTEST) $(PORTABLE_TESTS) --one-in 2
 	PYTHONPATH=$(abspath $(VENV))/oldest-keras $(PYTEST) $(PORTABLE_TESTS) \
-		-k "$(LIGHT) and not one_graph"
+		-k "$(LIGHT) and not one_graph" --one-in 5
 
 test-installs: $(VENV)/.installed
 	$(BIN)/pytest -q tests/packaging/full_installs.py

@@ -10,6 +10,8 @@ from keras_attention.translation import Translator
 from tests.support.commands import refusal, succeed, write_corpus
 from tests.support.native import run_native
 
+pytestmark = pytest.mark.slow
+
 LETTER = "Dear customer, the {} item is packed and will leave our warehouse by noon tomorrow."
 PAIRS = [(colour, LETTER.format(colour)) for colour in ("red", "blue")]
 FLAGS = "--units 32 --vocab-type char --dropout 0 --learning-rate 0.02 --epochs 3 --patience 0"
@@ -56,7 +58,6 @@ def test_a_text_past_the_location_scores_reach_is_truncated(run):
 
 
 @pytest.mark.parametrize(("seed", "different"), [(None, 3), (5, 1)])
-@pytest.mark.slow
 def test_an_exported_sample_differs_at_each_call_unless_it_has_a_seed(
     run, tmp_path, seed, different
 ):

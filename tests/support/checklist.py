@@ -246,6 +246,7 @@ def _trainer(model, jit_compile):
     return trainer
 
 
+@pytest.mark.slow
 def jit_compile(case):
     if keras.config.backend() == "torch":
         pytest.skip("compiling for PyTorch takes minutes, and needs a C++ compiler")
