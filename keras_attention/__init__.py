@@ -9,7 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from keras_attention import layers, models, scores, search, translation, windows
+    from keras_attention import layers, models, recipe, scores, search, translation, windows
     from keras_attention.export import export_model
     from keras_attention.models._inspection import attention_details, attention_weights
     from keras_attention.models._loading import load_model
@@ -23,6 +23,7 @@ __all__ = [
     "layers",
     "load_model",
     "models",
+    "recipe",
     "scores",
     "search",
     "train",
@@ -37,7 +38,7 @@ _FUNCTION_HOMES = {
     "load_model": "models._loading",
     "train": "training._api",
 }
-_BUILDING_BLOCKS = ("scores", "search", "windows")
+_BUILDING_BLOCKS = ("recipe", "scores", "search", "windows")
 """The layers and models import these, so registering from here would be circular."""
 
 

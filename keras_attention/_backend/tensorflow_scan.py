@@ -29,9 +29,30 @@ def scan(step: Step, state: Tensors, sequences: Tensors, dtypes: Sequence[str]) 
     ]
 
     def read_and_step(index: Tensor, carried: Tensors) -> tuple[Tensors, Tensors]:
-        return step(index, carried, [reader.read(index) for reader in readers])
+        new_state, outputs = step(index, carried, [reader.read(index) for reader in readers])
+        new_state = list(map(with_shape, new_state, [x.shape for x in state]))
+        return new_state, list(map(tf.convert_to_tensor, outputs, dtypes))
 
-    return [x.stack() for x in _loop(read_and_step, state, sequences[0], dtypes)[1]]
+    def body(index: Tensor, carried: Tensors, lists: Tensors) -> tuple[Any, ...]:
+        carried, outputs = read_and_step(index, carried)
+        write = functools.partial(tf.raw_ops.TensorListSetItem, index=index - 1)
+        written = [write(input_handle=x, item=y) for x, y in zip(lists, outputs, strict=True)]
+        return index + 1, carried, written
+
+    def stack(first: Tensor, others: Tensor) -> Tensor:
+        others = tf.raw_ops.TensorListStack(input_handle=others, **like(first))[: length - 1]
+        others = tf.reshape(others, [length - 1, *keras.ops.shape(first)])
+        steps = tf.concat([tf.expand_dims(first, 0), others], axis=0)
+        return with_shape(steps, sequences[0].shape[:1].concatenate(first.shape))
+
+    def like(element: Tensor) -> dict[str, Any]:
+        return {"element_shape": tf.shape(element), "element_dtype": element.dtype}
+
+    # LiteRT's builtin operations need a list's shape before the loop, so one step runs first.
+    # `TensorArray` takes no shape that is a tensor.
+    length, (carried, first) = _length(sequences[0]), read_and_step(tf.constant(0), state)
+    lists = [tf.raw_ops.TensorListReserve(num_elements=length, **like(x)) for x in first]
+    return list(map(stack, first, _count_up(body, (tf.constant(1), carried, lists), length)[2]))
 
 
 def scan_for_training(
@@ -272,14 +293,20 @@ def _loop(
             [array.write(place, x) for array, x in zip(arrays, outputs, strict=True)],
         )
 
-    _, last, arrays = tf.while_loop(
+    arrays = [tf.TensorArray(dtype, length) for dtype in dtypes]
+    _, last, arrays = _count_up(body, (tf.constant(0), state, arrays), length)
+    return last, list(map(_Record, arrays, shapes))
+
+
+def _count_up(body: Callable[..., Any], first: tuple[Any, ...], length: Tensor) -> Any:
+    """A loop whose first variable is the index."""
+    return tf.while_loop(
         lambda index, *_: index < length,
         body,
-        (tf.constant(0), state, [tf.TensorArray(dtype, length) for dtype in dtypes]),
+        first,
         parallel_iterations=1,  # steps that overlap only add to the memory in use
         maximum_iterations=length,  # XLA needs it to size the gradient's stacks
     )
-    return last, list(map(_Record, arrays, shapes))
 
 
 def with_shape(tensor: Tensor, shape: Any) -> Tensor:

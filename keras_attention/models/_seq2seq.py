@@ -19,7 +19,13 @@ from keras_attention._core.tensors import Nest, Tensor
 from keras_attention._storage import formats
 from keras_attention.errors import InputError
 from keras_attention.layers._base_decoder import BaseDecoder, check_decoder
-from keras_attention.models import _decoding, _encoding, _generation, _training_data
+from keras_attention.models import (
+    _decoding,
+    _encoding,
+    _generation,
+    _real_tokens,
+    _training_data,
+)
 from keras_attention.models._copying import Copy, check_copying
 from keras_attention.models._projection import EveryId, VocabularyProjection
 from keras_attention.models._reinforce import Reinforce, needs_reward
@@ -165,6 +171,7 @@ class Seq2Seq(keras.Model):
         self.scheduled_sampling = share
         self.sampler = Sampler(share) if share else None
         self._format_version = version
+        self._has_plain_loss = False
         self._compiled_searches = loops.Compiled()
 
     @property
@@ -185,6 +192,26 @@ class Seq2Seq(keras.Model):
         given = [inputs[x.name] for x in self.inputs] if isinstance(inputs, dict) else inputs
         *source, target = map(ops.convert_to_tensor, tree.flatten(given))
         return [*source, sampled_target(self, source, target)]
+
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """Keras's `compile`. On TensorFlow, `fit` skips the padding if the loss is Keras's sparse
+        cross-entropy from logits or `recipe.SmoothedCrossentropy`."""
+        super().compile(optimizer, loss, loss_weights, *args, **kwargs)
+        # A subclass may have a `call` or a `compute_loss` of its own.
+        self._has_plain_loss = type(self) is Seq2Seq and loss_weights is None
+
+    def train_step(self, *arguments: Nest) -> Nest:
+        loss = _real_tokens.token_loss(self.loss) if self._has_plain_loss else None
+        if loss and _real_tokens.can_step(self, arguments[-1]):
+            return _real_tokens.train_step(self, self._markers, loss, arguments[-1])
+        return super().train_step(*arguments)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if origin(y_pred)[1] is None:  # JAX's gradient returns the logits without their mask

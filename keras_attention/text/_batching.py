@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from keras_attention._core import machine
 from keras_attention.text._replies import Reply, read_replies
 
@@ -28,6 +30,25 @@ def batches_by_length(texts: Sequence[str], aligning: bool = False) -> Iterator[
         batch.append(index)
     if batch:
         yield batch
+
+
+def batches_by_tokens(
+    lengths: np.ndarray, batch_tokens: int, generator: np.random.Generator
+) -> list[np.ndarray]:
+    """The row numbers of pairs with these `lengths`, `(pairs, 2)`, in shuffled training batches.
+
+    With its padding, neither side of a batch has more than `batch_tokens`, unless one pair does.
+    """
+    widths = lengths.max(axis=1)
+    order = np.lexsort((generator.random(len(lengths)), lengths[:, 1], widths))
+    widths, batches, start = widths[order], [], 0
+    while start < len(order):
+        reach = widths[start : start + batch_tokens // widths[start]]
+        fitting = np.count_nonzero(reach * np.arange(1, len(reach) + 1) <= batch_tokens)
+        # Equal halves are of one shape, and each new shape costs time and memory to compile.
+        batches.append(order[start : start + max(int(fitting) // 2 * 2, 1)])
+        start += len(batches[-1])
+    return [batches[at] for at in generator.permutation(len(batches))]
 
 
 def replies_in_order(

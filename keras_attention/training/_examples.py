@@ -15,6 +15,7 @@ from keras_attention.corpora._corpus import Pair
 from keras_attention.corpora._skips import Skips
 from keras_attention.errors import InputError
 from keras_attention.text import _vocabulary
+from keras_attention.text._batching import batches_by_tokens
 
 _CHUNK = 1000
 _ID_BYTES = 4
@@ -68,17 +69,7 @@ class Examples:
 
     def plan(self, batch_tokens: int, seed: int, epoch: int) -> list[np.ndarray]:
         """One epoch's batches, as row numbers. Every epoch has equally many."""
-        generator = np.random.default_rng([seed, epoch])
-        widths = self.lengths.max(axis=1)
-        order = np.lexsort((generator.random(len(self)), self.lengths[:, 1], widths))
-        widths, batches, start = widths[order], [], 0
-        while start < len(order):
-            reach = widths[start : start + batch_tokens // widths[start]]
-            fitting = np.count_nonzero(reach * np.arange(1, len(reach) + 1) <= batch_tokens)
-            # Equal halves are of one shape, and each new shape costs time and memory to compile.
-            batches.append(order[start : start + max(int(fitting) // 2 * 2, 1)])
-            start += len(batches[-1])
-        return [batches[at] for at in generator.permutation(len(batches))]
+        return batches_by_tokens(self.lengths, batch_tokens, np.random.default_rng([seed, epoch]))
 
     def dataset(self, plan: list[np.ndarray]) -> tf.data.Dataset:
         def read(number: Tensor) -> tuple[Tensor, ...]:

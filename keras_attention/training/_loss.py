@@ -1,11 +1,12 @@
 """Cross-entropy with label smoothing, summed over the real tokens of a batch."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from keras_attention._backend.tensorflow_loss import projected_loss, with_bias, with_ones
 from keras_attention._core import reserved
 from keras_attention._core.tensors import Tensor
 from keras_attention.models import Seq2Seq
@@ -13,8 +14,6 @@ from keras_attention.models._copying import LEAST_PROBABILITY, mean_of_heads
 from keras_attention.models._decoding import teacher_force
 from keras_attention.models._reinforce import needs_reward
 from keras_attention.translation._tokens import previous_ids
-
-_SMALLEST_PROBABILITY = 1e-37
 
 
 def starting_bias(counts: np.ndarray, trained: np.ndarray | None = None) -> np.ndarray:
@@ -42,12 +41,13 @@ def batch_loss(
     smoothing: float,
     training: bool,
     weights: Tensor | None = None,
+    consistency: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """A number that has the gradient of the loss, and the plain negative log-likelihood.
 
     Both are summed over `batches` of sources and labels, which can run side by side. The softmax
     is over `pieces` alone: ascending ids, which must include every label. With `weights`, each
-    counts as so many pieces.
+    counts as so many pieces. With `consistency`, both are the mean of two passes.
     """
     weights = tf.ones_like(pieces, tf.float32) if weights is None else weights
     spread = smoothing * weights / tf.reduce_sum(weights)
@@ -55,6 +55,8 @@ def batch_loss(
     table = None if plain else _table(model, pieces, weights)
 
     def losses(sources: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if consistency:
+            sources, labels = (tf.tile(x, [2, 1]) for x in (sources, labels))
         steps, previous = tf.where(tf.not_equal(labels, reserved.PADDING)), previous_ids(labels)
         ids = tf.gather_nd(labels, steps)
         labels = tf.searchsorted(pieces, ids)
@@ -68,20 +70,24 @@ def batch_loss(
             states, attention = (tf.gather_nd(x, steps) for x in (states, attention))
             generated, copied = model.copier.shares(states, attention)
             copied *= tf.cast(tf.equal(tf.gather(sources, steps[:, 0]), ids[:, None]), tf.float32)
-            logits = tf.cast(tf.matmul(_with_ones(states), table, transpose_b=True), tf.float32)
+            logits = tf.cast(tf.matmul(with_ones(states), table, transpose_b=True), tf.float32)
             loss, nll = _mixed_loss(
                 logits, labels, spread, generated[:, 0], tf.reduce_sum(copied, 1)
             )
         else:
             states = tf.gather_nd(teacher_force(model, sources, previous, training), steps)
-            loss = nll = _projected_loss(_with_ones(states), table, labels, spread)
+            loss = nll = projected_loss(with_ones(states), table, labels, spread, consistency)
         if training and model.losses:  # as in `fit`, they are added to the mean over the tokens
             extra = tf.add_n([tf.cast(x, tf.float32) for x in model.losses])
             loss += extra * tf.cast(tf.size(labels), tf.float32)
-        return loss, nll
+        return (loss / 2, nll / 2) if consistency else (loss, nll)
 
     loss, nll = map(tf.add_n, zip(*itertools.starmap(losses, batches), strict=True))
     return loss, nll
+
+
+def allows_consistency(model: Seq2Seq) -> bool:
+    return not (model.output_layer or model.copy or _needs_own_logits(model))
 
 
 def _needs_own_logits(model: Seq2Seq) -> bool:
@@ -89,15 +95,9 @@ def _needs_own_logits(model: Seq2Seq) -> bool:
     return model.sampler is not None or needs_reward(model.decoder)
 
 
-def _with_ones(states: Tensor) -> Tensor:
-    return tf.concat([states, tf.ones_like(states[:, :1])], axis=1)
-
-
 def _table(model: Seq2Seq, pieces: Tensor, weights: Tensor) -> Tensor:
-    """With the bias as a last column, neither it nor its gradient needs a pass of its own."""
     bias = tf.gather(model.projection.bias, pieces) + tf.math.log(weights)
-    parts = (tf.gather(model.projection.table(), pieces), tf.expand_dims(bias, 1))
-    return tf.concat([tf.cast(x, model.decoder.compute_dtype) for x in parts], axis=1)
+    return with_bias(tf.gather(model.projection.table(), pieces), bias, model.decoder.compute_dtype)
 
 
 def _plain_loss(logits: Tensor, labels: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
@@ -117,37 +117,3 @@ def _mixed_loss(
     mixed = generated * tf.exp(tf.gather(logs, labels, batch_dims=1)) + copied
     nll = -tf.reduce_sum(tf.math.log(mixed + LEAST_PROBABILITY))
     return (1 - tf.reduce_sum(spread)) * nll - tf.reduce_sum(logs * spread), nll
-
-
-def _projected_loss(states: Tensor, table: Tensor, labels: Tensor, spread: Tensor) -> Tensor:
-    """The negative log-likelihood of `states @ tableᵀ`, with the smoothed loss's gradient.
-
-    `spread` is the probability that smoothing gives to each piece. The gradient of the logits is
-    `softmax - (1 - Σ spread) one_hot - spread`. Its last term is applied after the products, where
-    the tensors are far smaller than the logits.
-    """
-    places = tf.stack([tf.range(tf.size(labels)), labels], axis=1)
-    smoothing, spread = tf.reduce_sum(spread), tf.cast(spread, states.dtype)
-    # In float16, the probabilities of rare pieces would round to 0.
-    wide = tf.float32 if states.dtype == tf.float16 else states.dtype
-
-    @tf.custom_gradient
-    def loss(states: Tensor, table: Tensor) -> tuple[Tensor, Callable]:
-        probabilities = tf.nn.softmax(tf.cast(tf.matmul(states, table, transpose_b=True), wide))
-        right = tf.cast(tf.gather_nd(probabilities, places), tf.float32)
-
-        def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
-            # Depending on `right` lets the update reuse the memory of the probabilities.
-            corrected = tf.cast(right - (1 - smoothing), wide)
-            errors = tf.tensor_scatter_nd_update(probabilities, places, corrected)
-            errors, upstream = tf.cast(errors, states.dtype), tf.cast(upstream, states.dtype)
-            scaled = states * upstream
-            total = tf.matmul(tf.ones_like(scaled[None, :, 0]), scaled)  # summed in float32
-            return (
-                (tf.matmul(errors, table) - tf.matmul(spread[None], table)) * upstream,
-                tf.matmul(errors, scaled, transpose_a=True) - spread[:, None] * total,
-            )
-
-        return -tf.reduce_sum(tf.math.log(right + _SMALLEST_PROBABILITY)), gradient
-
-    return loss(states, table)

@@ -17,6 +17,8 @@ from keras_attention.training._position import Position
 from keras_attention.training._settings import Settings, flag
 
 _START_AFRESH = "To train a new model, choose another --out."
+_BEFORE_THEY_EXISTED = {"valid_epochs": 1, "exact_share": 0.0}
+"""How a run went if its `run.json` lacks these settings."""
 
 
 class RunDirectory:
@@ -91,7 +93,7 @@ class RunDirectory:
         formats.require_readable(self.path, content["format_version"])
         _require(path, content, settings=dict, given=list, data=str)
         try:
-            settings = Settings.stored({"valid_epochs": 1, **content["settings"]})
+            settings = Settings.stored({**_BEFORE_THEY_EXISTED, **content["settings"]})
         except InputError as error:
             raise _damaged(path, str(error)) from None
         names = list(dataclasses.asdict(settings))

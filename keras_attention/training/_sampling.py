@@ -1,7 +1,5 @@
 """The pieces that one update scores: its labels, and a sample of the rest (Jean et al. 2015)."""
 
-import math
-
 import numpy as np
 import tensorflow as tf
 
@@ -11,7 +9,7 @@ LEAST_SAMPLED = 256
 
 
 def sample_pieces(
-    pieces: np.ndarray, bias: Tensor, labels: Tensor, share: float, seed: Tensor
+    pieces: np.ndarray, bias: Tensor, labels: Tensor, share: Tensor, seed: Tensor
 ) -> tuple[Tensor, Tensor]:
     """About `share` of `pieces`, ascending, and for how many pieces each one stands.
 
@@ -19,9 +17,8 @@ def sample_pieces(
     weighted by the second result, is on average the sum over all. A piece's chance grows with the
     square root of its frequency, of which `bias` is the logarithm. Every label is taken.
     """
-    if share == 1:
-        return tf.constant(pieces), tf.ones(len(pieces))
-    wanted = tf.maximum(math.ceil(share * len(pieces)), tf.size(labels) + LEAST_SAMPLED)
+    wanted = tf.cast(tf.math.ceil(tf.cast(share, tf.float64) * len(pieces)), tf.int32)
+    wanted = tf.maximum(wanted, tf.size(labels) + LEAST_SAMPLED)
     count = tf.minimum(wanted, len(pieces))
     is_label = tf.math.bincount(tf.reshape(labels, [-1]), minlength=bias.shape[0]) > 0
     log_sizes = tf.gather(tf.where(is_label, np.inf, tf.stop_gradient(bias) / 2), pieces)

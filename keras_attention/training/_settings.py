@@ -38,6 +38,10 @@ def _at_least(least: int) -> Check:
     return lambda name, value: checks.whole_number(name, value, least)
 
 
+def _not_negative(name: str, value: float) -> float:
+    return 0.0 if value == 0 else checks.positive(name, value)
+
+
 def _seed(name: str, value: int) -> int:
     if checks.whole_number(name, value, 0) >= 2**32:
         raise InputError(f"`{name}` must be below 2**32. Received: {value}")
@@ -150,6 +154,20 @@ class Settings:
         float,
         "the share of the pieces that an update scores; try 0.3",
         checks.share,
+    )
+    exact_share: float = _setting(
+        "learning",
+        0.2,
+        float,
+        "the last share of the budget, in which an update scores every piece",
+        checks.rate,
+    )
+    consistency: float = _setting(
+        "learning",
+        0.0,
+        float,
+        "run each batch twice, and add this times the divergence of the two; try 2",
+        _not_negative,
     )
     clip_norm: float = _setting("learning", 1.0, float, "the largest gradient", checks.positive)
     max_length: int = _setting("learning", 256, int, "skip pairs with more tokens on a side")

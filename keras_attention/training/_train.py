@@ -26,7 +26,7 @@ from keras_attention.training._cluster import Cluster
 from keras_attention.training._corpus_split import CorpusSplit
 from keras_attention.training._defaults import schedule_for, updates_per_epoch
 from keras_attention.training._examples import Examples
-from keras_attention.training._loss import starting_bias
+from keras_attention.training._loss import allows_consistency, starting_bias
 from keras_attention.training._position import Position
 from keras_attention.training._reporting import Reporter, describe
 from keras_attention.training._run_directory import RunDirectory
@@ -133,6 +133,11 @@ def _continue(
     elif settings.softmax_share < 1:
         raise InputError(
             "--softmax-share picks rows of one matrix, and an `output_layer` has none."
+        )
+    if settings.consistency and not allows_consistency(translator.model):
+        raise InputError(
+            "--consistency compares two plain softmaxes, so it goes without copying, REINFORCE, "
+            "scheduled sampling and an `output_layer`."
         )
 
     def begin() -> bytes:

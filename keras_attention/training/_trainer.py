@@ -54,7 +54,8 @@ class Trainer:
         with _deferred_signals() as interrupted:
             while not self._is_over():
                 rate, began = position.learning_rate(settings), time.monotonic()
-                outcome = self._updater.update(next(batches), rate)
+                exact = position.share_done(settings) > 1 - settings.exact_share
+                outcome = self._updater.update(next(batches), rate, exact)
                 position.updates += 1
                 if outcome.diverged:
                     self._give_up()

@@ -62,17 +62,22 @@ class Updater:
         compile_ = functools.partial(tf.function, autograph=False)
         self._gradients = compile_(
             functools.partial(on_every_device, self._device_gradients),
-            [*BATCH_SPEC, tf.TensorSpec([], tf.float32), tf.TensorSpec([2], tf.int64)],
+            [*BATCH_SPEC, *map(tf.TensorSpec, ([], [], [2]), (tf.float32, tf.float64, tf.int64))],
         )
         self._add = compile_(functools.partial(on_every_device, _add))
         self._apply = compile_(functools.partial(on_every_device, self._device_apply))
 
-    def update(self, batches: Sequence[Nest], learning_rate: float) -> Outcome:
-        """Make one update from all of `batches`. If it diverges, the weights stay as they were."""
+    def update(self, batches: Sequence[Nest], learning_rate: float, exact: bool = False) -> Outcome:
+        """Make one update from all of `batches`. If it diverges, the weights stay as they were.
+
+        If `exact`, it scores every piece, whatever the settings.
+        """
         tokens = sum(np.count_nonzero(labels) for _, labels in batches)
         factor = tf.constant(self._loss_scale / tokens, tf.float32)
         seed = tf.constant([self._settings.seed, self._applied], tf.int64)
-        summed = functools.reduce(self._add, (self._gradients(*x, factor, seed) for x in batches))
+        share = tf.constant(1.0 if exact else self._settings.softmax_share, tf.float64)
+        gradients = (self._gradients(*x, factor, share, seed) for x in batches)
+        summed = functools.reduce(self._add, gradients)
         numbers = tf.constant([learning_rate, self._loss_scale, self._applied + 1], tf.float32)
         results = self._strategy.experimental_local_results(self._apply(summed, numbers))
         nll, norm = map(float, results[0].numpy())
@@ -84,7 +89,7 @@ class Updater:
         return Outcome(nll, int(tokens), diverged)
 
     def _device_gradients(
-        self, sources: Tensor, labels: Tensor, factor: Tensor, seed: Tensor
+        self, sources: Tensor, labels: Tensor, factor: Tensor, share: Tensor, seed: Tensor
     ) -> list[Tensor]:
         """The gradients of this device's rows, and last their negative log-likelihood."""
         context = tf.distribute.get_replica_context()
@@ -95,11 +100,20 @@ class Updater:
             for part in range(self._micro_batches)
         ]
         model, settings = self._model, self._settings
-        bias = tf.convert_to_tensor(model.projection.bias) if settings.softmax_share < 1 else None
-        pieces, weights = sample_pieces(self._pieces, bias, labels, settings.softmax_share, seed)
+        pieces, weights = tf.constant(self._pieces), None
+        if settings.softmax_share < 1:
+            bias = tf.convert_to_tensor(model.projection.bias)
+            pieces, weights = sample_pieces(self._pieces, bias, labels, share, seed)
         with tf.GradientTape() as tape, hoisting.handled_by(strides.multiply):
-            smoothing = settings.label_smoothing
-            loss, nll = batch_loss(model, batches, pieces, smoothing, True, weights)
+            loss, nll = batch_loss(
+                model,
+                batches,
+                pieces,
+                settings.label_smoothing,
+                True,
+                weights,
+                settings.consistency,
+            )
             loss *= factor
         gradients = tape.gradient(loss, self._weights, unconnected_gradients="zero")
         return [

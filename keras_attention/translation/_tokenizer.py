@@ -14,9 +14,11 @@ from keras_attention._core.sublayers import serializable
 from keras_attention._core.tensors import Tensor
 from keras_attention.errors import InputError
 from keras_attention.text import _vocabulary
+from keras_attention.text._batching import batches_by_tokens
 from keras_attention.translation import _tokens
 
 _MODEL_FILE = "sentencepiece.model"
+_ENCODED_AT_ONCE = 1024
 
 
 @serializable
@@ -30,7 +32,7 @@ class Tokenizer(keras.Layer):
     tokenizer = translation.Tokenizer.learn([*sources, *targets])
     model = models.luong(tokenizer.vocab_size, tokenizer.vocab_size)
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    model.fit(*tokenizer.encode_pairs(sources, targets))
+    model.fit(tokenizer.dataset(sources, targets))
     translator = translation.Translator(model, tokenizer)
     ```
 
@@ -102,6 +104,38 @@ class Tokenizer(keras.Layer):
         source, labels = self(sources), self(targets)
         checks.same_batch(sources=source, targets=labels)
         return (source, _tokens.previous_ids(labels)), labels
+
+    def dataset(
+        self, sources: Any, targets: Any, batch_tokens: int = 1024, seed: int = 1
+    ) -> tf.data.Dataset:
+        """The pairs as batches for `fit`, each of similar lengths, in a new order every epoch.
+
+        Args:
+            sources, targets: Lists of strings. Their ids are kept in memory.
+            batch_tokens: The most on each side of a batch, with its padding.
+            seed: Decides the batches and their order.
+        """
+        checks.whole_number("batch_tokens", batch_tokens)
+        sources, targets = map(_tokens.as_tensor, (sources, targets))
+        checks.same_batch(sources=sources, targets=targets)
+        if not len(sources):
+            raise InputError("`sources` and `targets` are empty.")
+        sides = list(map(self._ragged_ids, (sources, targets)))
+        lengths = np.stack([side.row_lengths() for side in sides], axis=1)
+        batches = batches_by_tokens(lengths, batch_tokens, np.random.default_rng(seed))
+        plan = tf.RaggedTensor.from_row_lengths(np.concatenate(batches), list(map(len, batches)))
+
+        def read(number: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+            source, labels = (tf.gather(side, plan[number]).to_tensor() for side in sides)
+            return (source, _tokens.previous_ids(labels)), labels
+
+        numbers = tf.data.Dataset.range(len(batches)).shuffle(len(batches), seed)
+        return numbers.map(tf.autograph.experimental.do_not_convert(read)).prefetch(2)
+
+    def _ragged_ids(self, texts: Tensor) -> tf.RaggedTensor:
+        starts = range(0, len(texts), _ENCODED_AT_ONCE)
+        chunks = (self(texts[at : at + _ENCODED_AT_ONCE]) for at in starts)
+        return tf.concat([tf.RaggedTensor.from_tensor(x, padding=0) for x in chunks], axis=0)
 
     def decode(self, ids: Any) -> np.ndarray:
         """The text of each row of ids `(..., steps)`, without padding, start and end."""

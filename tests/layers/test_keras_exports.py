@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 
-from keras_attention import layers
+from keras_attention import layers, models
+from tests.support import mechanisms
 from tests.support.tensors import assert_close, randomise
 
 
@@ -22,3 +23,55 @@ def test_a_saved_model_takes_any_length(tmp_path):
     for shape in ((1, 2), (3, 17)):
         batch = np.random.default_rng(0).integers(0, 9, shape, "int32")
         assert_close(exported.serve(batch).numpy(), model(batch), 1e-4)
+
+
+def on_litert(model, path):
+    """This interpreter has the builtin operations alone."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    model.export(f"{path}.tflite", format="litert", verbose=False)
+    run = Interpreter(f"{path}.tflite").get_signature_runner()
+    names = sorted(run.get_input_details())
+    return lambda inputs: list(run(**dict(zip(names, inputs, strict=True))).values())
+
+
+def on_onnx_runtime(model, path):
+    import onnxruntime
+
+    model.export(f"{path}.onnx", format="onnx", verbose=False)
+    session = onnxruntime.InferenceSession(f"{path}.onnx")
+    names = [each.name for each in session.get_inputs()]
+    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def every_mechanism():
+    ids = keras.Input((None,), dtype="int32")
+    states = keras.layers.Embedding(9, 4, mask_zero=True)(ids)
+    pairs = zip(mechanisms.SCORES, mechanisms.WINDOWS, strict=True)
+    attentions = [mechanisms.attention(*pair) for pair in pairs]
+    contexts = [attend(states, states) for attend in attentions]
+    heads = layers.Attention("additive", num_heads=2)(states, states, use_causal_mask=True)
+    pooled = layers.AttentionPooling()(heads)[:, None] + heads
+    return keras.Model([ids], keras.ops.concatenate([*contexts, pooled], axis=-1))
+
+
+MODELS = {
+    "attention": every_mechanism,
+    "luong": lambda: models.luong(9, 9, units=4),
+    "bahdanau": lambda: models.bahdanau(9, 9, units=4),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("runtime", [on_litert, on_onnx_runtime])
+@pytest.mark.parametrize("name", MODELS)
+def test_another_runtime_gives_the_same_results(name, runtime, tmp_path):
+    model, generator = randomise(MODELS[name]()), np.random.default_rng(0)
+    batches = [
+        [generator.integers(0, 9, shape, "int32") for _ in model.inputs]
+        for shape in ((1, 1), (1, 2), (3, 17))
+    ]
+    expected = list(map(model, batches))
+    run = runtime(model, tmp_path / name)
+    assert_close(list(map(run, batches)), expected, 1e-4)

@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 from keras_attention import windows
-from keras_attention.training import _processor
+from keras_attention._backend.tensorflow_loss import projected_loss
+from keras_attention.training import _processor, _sampling
 from keras_attention.training._assembly import training_copy
 from keras_attention.training._loss import batch_loss, possible_pieces, starting_bias
 from keras_attention.training._position import Position
@@ -50,6 +51,31 @@ def test_the_loss_has_the_gradient_of_smoothed_cross_entropy(tied, padding):
     plain = gradients_of(lambda: 3 * plain_loss(model, 0.2), model)
     for ours, theirs in zip(fused, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_consistency_adds_each_passes_divergence_from_the_other():
+    generator, labels = np.random.default_rng(0), tf.constant([1, 4, 0] * 2)
+    states, table = (tf.Variable(generator.normal(size=(n, 3)), dtype="float32") for n in (6, 5))
+    with tf.GradientTape(persistent=True) as tape:
+        ours = projected_loss(states + 0, table + 0, labels, tf.fill([5], 0.1 / 5), consistency=2.0)
+        logits = states @ tf.transpose(table)
+        own, twin = tf.nn.softmax(logits), tf.stop_gradient(tf.roll(tf.nn.softmax(logits), 3, 0))
+        smoothed = keras.losses.categorical_crossentropy(np.eye(5)[labels], logits, True, 0.1)
+        plain = tf.reduce_sum(smoothed) + 2 * tf.reduce_sum(twin * tf.math.log(twin / own))
+    for weight in (states, table):
+        np.testing.assert_allclose(*(tape.gradient(x, weight) for x in (ours, plain)), atol=1e-5)
+
+
+def test_without_dropout_consistency_and_an_exact_update_change_nothing(monkeypatch):
+    monkeypatch.setattr(_sampling, "LEAST_SAMPLED", -1)
+    model, reference = tiny.model(score="dot"), tiny.model(score="dot")
+    updater = updater_of(model, consistency=2.0, softmax_share=0.3)
+    outcome = updater.update([(SOURCES, LABELS)], 0.05, exact=True)
+    assert outcome == pytest.approx(updater_of(reference).update([(SOURCES, LABELS)], 0.05), 1e-5)
+    for ours, theirs in zip(model.get_weights(), reference.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    sampled = updater.update([(SOURCES, LABELS)], 0.0).nll
+    assert sampled != pytest.approx(float(plain_loss(model, 0)), 1e-4)
 
 
 @pytest.mark.parametrize("options", [{}, {"num_heads": 2}], ids=str)

@@ -1,5 +1,6 @@
 """The source positions that a step scores: all of them, or a gathered window."""
 
+import functools
 from typing import Any, NamedTuple
 
 from keras import ops
@@ -15,8 +16,9 @@ from keras_attention._core.tensors import (
     real_first,
     real_positions,
 )
+from keras_attention.layers._attention.restrictions import Restrictions
 from keras_attention.scores import Score
-from keras_attention.windows import Window
+from keras_attention.windows import View, Window
 
 _GATHER_FROM = 4
 """A source of at most this many windows is cheaper to score whole than to gather from."""
@@ -114,3 +116,45 @@ class GatheredPositions:
 
     def _gather(self, per_source: Tensor) -> Tensor:
         return hoistable(lambda at, values: gather_steps(values, at), self._indices, per_source)
+
+
+def locate(
+    window: Window,
+    query: Tensor,
+    memory: Memory,
+    steps: Tensor,
+    state: dict[str, Tensor],
+    noise: dict[str, Tensor],
+    restrictions: Restrictions,
+) -> tuple[AllPositions | GatheredPositions, View]:
+    """The positions to score, and what the window knows of them."""
+    history = state.get("window")
+    lengths = restrictions.get("lengths", ops.expand_dims(memory.lengths, -1))
+    candidates: AllPositions | GatheredPositions = AllPositions(memory)
+    centre, conditions = None, []
+    if window.is_local:
+        arguments, own = (query, steps, lengths[..., 0]), [history] if window.state_size else []
+        if "diagonal" in noise:
+            centre = window.guided_centre(*arguments, noise["diagonal"][..., 0], *own)
+        else:
+            centre = window.centre(*arguments, *own)
+        centre = ops.expand_dims(ops.cast(centre, "float32"), -1)
+        middle = ops.minimum(ops.cast(ops.floor(centre), "int32"), lengths - 1)
+        if (width := gathered_width(window, memory)) is not None:
+            candidates = GatheredPositions(memory, middle - window.radius, width)
+        conditions.append(ops.abs(candidates.positions - middle) <= window.radius)
+    if "lengths" in restrictions:
+        conditions.append(candidates.positions < lengths)
+    if "real" in restrictions:
+        conditions.append(restrictions["real"])
+    if "allowed" in restrictions:
+        conditions.append(candidates.select(restrictions["allowed"]))
+    return candidates, View(
+        mask=functools.reduce(ops.logical_and, conditions, candidates.mask),
+        positions=candidates.positions,
+        steps=ops.expand_dims(steps, -1),
+        lengths=lengths,
+        centre=centre,
+        state=history if history is None or window.state_size else candidates.select(history),
+        noise=noise.get("window"),
+    )

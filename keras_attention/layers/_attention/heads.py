@@ -30,11 +30,11 @@ class Heads(keras.Layer):
         self.output_dense = dense(self, "output", width, width)
 
     def split_query(self, query: Tensor) -> Tensor:
-        return self.split(self.query_dense(query))
+        return self.split(self.query_dense(query), query)
 
     def split_memory(self, memory: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
         """What the keys are made from, and the values."""
-        return self.split(self.key_dense(key)), self.split(self.value_dense(memory))
+        return self.split(self.key_dense(key), key), self.split(self.value_dense(memory), memory)
 
     def repeat(self, per_row: Tensor) -> Tensor:
         """`(batch, ...)` as `(batch * heads, ...)`."""
@@ -48,9 +48,13 @@ class Heads(keras.Layer):
     def join(self, contexts: Tensor) -> Tensor:
         return self.output_dense(self.merge(contexts))
 
-    def split(self, sequence: Tensor) -> Tensor:
-        """`(batch, target, heads * width)` as `(batch * heads, target, width)`."""
-        shape = (*ops.shape(sequence)[:2], self.count, sequence.shape[-1] // self.count)
+    def split(self, sequence: Tensor, like: Tensor | None = None) -> Tensor:
+        """`(batch, target, heads * width)` as `(batch * heads, target, width)`.
+
+        `like` has the first two sizes. ONNX's converter gets those of a product wrong.
+        """
+        leading = ops.shape(sequence if like is None else like)[:2]
+        shape = (*leading, self.count, sequence.shape[-1] // self.count)
         return merge_leading(ops.swapaxes(ops.reshape(sequence, shape), 1, 2))
 
     def merge(self, per_head: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """The attention layer: a score, a window, and the masking that every pair of them shares."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import keras
@@ -18,22 +17,20 @@ from keras_attention._core.sublayers import adopt, ensure_built, inherited, seri
 from keras_attention._core.tensors import (
     MINUS_INFINITY,
     Nest,
-    Packing,
     Shape,
     Tensor,
     boolean_mask,
     count_real,
-    flatten_grid,
     merge_leading,
     real_positions,
     zero_padding,
 )
 from keras_attention.errors import InputError
+from keras_attention.layers._attention.arguments import as_sequences, check_key
 from keras_attention.layers._attention.candidates import (
-    AllPositions,
-    GatheredPositions,
     Memory,
     gathered_width,
+    locate,
     memory_of,
     neighbourhoods,
 )
@@ -44,7 +41,7 @@ from keras_attention.layers._attention.restrictions import (
     check_restrictions,
     restrictions_of,
 )
-from keras_attention.layers._attention.sequences import attend_to_sequence
+from keras_attention.layers._attention.sequences import attend_to_padded
 from keras_attention.layers._sequence_layer import SequenceLayer, arguments_of
 
 _SOURCE_LAYOUTS = ("batch, source, width", "batch, rows, columns, width")
@@ -181,7 +178,7 @@ class Attention(SequenceLayer, DropoutLayer):
         use_causal_mask: bool = False,
     ) -> Any:
         self._check_sequences(query, memory, query_mask, memory_mask)
-        _check_key(key, key_mask, memory)
+        check_key(key, key_mask, memory)
         check_restrictions(query, memory, attention_mask, use_causal_mask)
         report = Report([self], return_attention_scores, return_attention_details, training)
         grid, one_step = ops.shape(memory)[1:-1], len(query.shape) == 2
@@ -191,15 +188,15 @@ class Attention(SequenceLayer, DropoutLayer):
         if one_step:
             query = ops.expand_dims(query, 1)
             query_mask = None if query_mask is None else ops.expand_dims(query_mask, 1)
-        memory, mask, key = _as_sequences(memory, memory_mask, key, key_mask)
+        memory, mask, key = as_sequences(memory, memory_mask, key, key_mask)
         prepared = self.prepare(memory, mask, key)
 
-        packing, lengths = Packing(query_mask), count_real(boolean_mask(query, query_mask))
+        lengths = count_real(boolean_mask(query, query_mask))
         noise = self.draw_noise(prepared, ops.shape(query)[1], lengths) if training else None
         restrictions = restrictions_of(query, mask, attention_mask, use_causal_mask)
-        query, restrictions = tree.map_structure(packing.pack, (query, restrictions))
-        packed = attend_to_sequence(self, query, prepared, noise, report, restrictions)
-        context, traces = tree.map_structure(packing.unpack, packed)
+        context, traces = attend_to_padded(
+            self, query, query_mask, prepared, noise, report, restrictions
+        )
         if return_attention_scores and len(grid) > 1:
             weights = traces[0]["weights"]
             traces[0]["weights"] = ops.reshape(weights, (*ops.shape(weights)[:-1], *grid))
@@ -261,7 +258,7 @@ class Attention(SequenceLayer, DropoutLayer):
         Args:
             query: `(batch, target, width)`.
             memory: From `prepare`.
-            steps: The queries' target positions: one number, or `(target,)`.
+            steps: The queries' target positions: one number, `(target,)` or `(rows, target)`.
             state: From `initial_state`, or from the previous step.
             noise: These queries' part of `draw_noise`; empty outside training.
             restrictions: What `call` makes of its causal mask and `attention_mask`.
@@ -275,7 +272,7 @@ class Attention(SequenceLayer, DropoutLayer):
             )
             restrictions = tree.map_structure(self.heads.repeat, restrictions)
         steps = ops.broadcast_to(ops.cast(steps, "int32"), ops.shape(query)[:2])
-        candidates, view = self._locate(query, memory, steps, state, noise, restrictions)
+        candidates, view = locate(self.window, query, memory, steps, state, noise, restrictions)
 
         history = []
         if self.score.has_state and (reach := self.score.neighbours) is not None:
@@ -334,50 +331,11 @@ class Attention(SequenceLayer, DropoutLayer):
         attended = self.step(query, memory, index, state, noise)
         return Attended(*tree.map_structure(merge_leading, tuple(attended)))
 
-    def _locate(
-        self,
-        query: Tensor,
-        memory: Memory,
-        steps: Tensor,
-        state: dict[str, Tensor],
-        noise: dict[str, Tensor],
-        restrictions: Restrictions,
-    ) -> tuple[AllPositions | GatheredPositions, windows.View]:
-        """The positions to score, and what the window knows of them."""
-        window, history = self.window, state.get("window")
-        lengths = restrictions.get("lengths", ops.expand_dims(memory.lengths, -1))
-        candidates: AllPositions | GatheredPositions = AllPositions(memory)
-        centre, conditions = None, []
-        if window.is_local:
-            arguments, own = (query, steps, lengths[..., 0]), [history] if window.state_size else []
-            if "diagonal" in noise:
-                centre = window.guided_centre(*arguments, noise["diagonal"][..., 0], *own)
-            else:
-                centre = window.centre(*arguments, *own)
-            centre = ops.expand_dims(ops.cast(centre, "float32"), -1)
-            middle = ops.minimum(ops.cast(ops.floor(centre), "int32"), lengths - 1)
-            if (width := gathered_width(window, memory)) is not None:
-                candidates = GatheredPositions(memory, middle - window.radius, width)
-            conditions.append(ops.abs(candidates.positions - middle) <= window.radius)
-        if "lengths" in restrictions:
-            conditions.append(candidates.positions < lengths)
-        if "allowed" in restrictions:
-            conditions.append(candidates.select(restrictions["allowed"]))
-        return candidates, windows.View(
-            mask=functools.reduce(ops.logical_and, conditions, candidates.mask),
-            positions=candidates.positions,
-            steps=ops.expand_dims(steps, -1),
-            lengths=lengths,
-            centre=centre,
-            state=history if history is None or window.state_size else candidates.select(history),
-            noise=noise.get("window"),
-        )
-
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         given = arguments_of(self, args, kwargs)  # a subclass may take fewer
         query, memory = given["query"], given["memory"]
         self._check_sequences(query, memory, given["query_mask"], given["memory_mask"])
-        _check_key(given.get("key"), given.get("key_mask"), memory)
+        check_key(given.get("key"), given.get("key_mask"), memory)
         check_restrictions(
             query, memory, given.get("attention_mask"), given.get("use_causal_mask", False)
         )
@@ -395,25 +353,6 @@ class Attention(SequenceLayer, DropoutLayer):
             "window": keras.saving.serialize_keras_object(self.window),
             "num_heads": self.num_heads,
         }
-
-
-def _check_key(key: Tensor | None, key_mask: Tensor | None, memory: Tensor) -> None:
-    if key is not None and checks.clash(key.shape[:-1], memory.shape[:-1]):
-        raise InputError(
-            f"`key` must have one vector for each of the memory's, {tuple(memory.shape)}. "
-            f"Received: {tuple(key.shape)}"
-        )
-    checks.mask_fits("key_mask", key_mask, memory)
-
-
-def _as_sequences(
-    memory: Tensor, memory_mask: Tensor | None, key: Tensor | None, key_mask: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The memory, one mask and the key, with a grid read row by row."""
-    memory = flatten_grid(memory)
-    masks = [flatten_grid(ops.cast(x, "bool"), 0) for x in (memory_mask, key_mask) if x is not None]
-    mask = boolean_mask(memory, functools.reduce(ops.logical_and, masks) if masks else None)
-    return memory, mask, None if key is None else flatten_grid(key)
 
 
 def _diagonal(target: Any, lengths: Any, memory: Memory) -> Tensor:

@@ -7,8 +7,9 @@ from keras_attention._core.tensors import Tensor, gather_steps
 from keras_attention.errors import InputError
 
 Restrictions = dict[str, Tensor]
-"""`lengths`, `(batch, target, 1)`: how many of the first real positions each query may read; and
-`allowed`, `(batch, target, source)`. Either may be missing."""
+"""`lengths`, `(batch, target, 1)`: how many of the first real positions each query may read;
+`allowed`, `(batch, target, source)`; and `real`, `(batch, target, 1)`, false at a masked query. Any
+may be missing."""
 
 
 def check_restrictions(query: Tensor, memory: Tensor, allowed: Tensor | None, causal: bool) -> None:

@@ -8,13 +8,47 @@ from keras import ops, tree
 
 from keras_attention._backend import loops
 from keras_attention._core import hoisting
-from keras_attention._core.tensors import Nest, Tensor, is_symbol
+from keras_attention._core.tensors import (
+    Nest,
+    Packing,
+    Tensor,
+    is_symbol,
+    real_positions,
+    zero_padding,
+)
 from keras_attention.layers._attention.candidates import Memory, gathered_width
 from keras_attention.layers._attention.report import Report, Trace
 from keras_attention.layers._attention.restrictions import Restrictions
 
 MOST_NUMBERS = 2**22
 """In the hidden layer of one chunk, unless a single query needs more."""
+
+
+def attend_to_padded(
+    attention: keras.Layer,
+    query: Tensor,
+    mask: Tensor | None,
+    memory: Memory,
+    noise: Nest,
+    report: Report,
+    restrictions: Restrictions,
+) -> tuple[Tensor, list[Trace]]:
+    """`attend_to_sequence`, for queries with padding anywhere."""
+    score, window = attention.score, attention.window
+    if mask is None or score.has_state or score.needs_chunks or window.has_state or window.guided:
+        packing = Packing(mask)
+        query, restrictions = tree.map_structure(packing.pack, (query, restrictions))
+        packed = attend_to_sequence(attention, query, memory, noise, report, restrictions)
+        return tree.map_structure(packing.unpack, packed)
+    # Independent queries can stay where they are, and one without weights has a context of zeros.
+    mask = ops.cast(mask, "bool")
+    restrictions = {**restrictions, "real": ops.expand_dims(mask, -1)}
+    query, steps = zero_padding(query, mask), real_positions(mask)
+    steps = attention.heads.repeat(steps) if attention.heads else steps
+    context, _, trace = attention.step(
+        query, memory, steps, {}, noise or {}, restrictions, report.scores
+    )
+    return context, tree.map_structure(lambda x: zero_padding(x, mask), report.select([trace]))
 
 
 def attend_to_sequence(
