@@ -207,6 +207,12 @@ class Seq2Seq(keras.Model):
         # A subclass may have a `call` or a `compute_loss` of its own.
         self._has_plain_loss = type(self) is Seq2Seq and loss_weights is None
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Keras restores no optimizer for a class with its own `compile`, unless it has this."""
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
     def train_step(self, *arguments: Nest) -> Nest:
         loss = _real_tokens.token_loss(self.loss) if self._has_plain_loss else None
         if loss and _real_tokens.can_step(self, arguments[-1]):

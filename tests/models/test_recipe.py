@@ -32,12 +32,14 @@ def test_the_schedule_rises_and_then_falls_to_zero(warmup, rise):
 
 def test_a_compiled_model_reloads_with_both(tmp_path):
     model = models.luong(9, 9, units=4)
-    optimizer = keras.optimizers.SGD(recipe.LinearSchedule(0.5, 10, warmup=0))
+    optimizer = keras.optimizers.Adam(recipe.LinearSchedule(0.5, 10, warmup=0))
     model.compile(optimizer, recipe.SmoothedCrossentropy(0.3))
+    optimizer.build(model.trainable_variables)
+    optimizer.variables[0].assign(5)  # the step
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert loaded.loss.label_smoothing == 0.3
-    assert float(loaded.optimizer.learning_rate) == 0.5
+    assert float(loaded.optimizer.learning_rate) == 0.25
 
 
 def regularized():
