@@ -13,6 +13,7 @@ from keras_attention.text import _vocabulary
 from keras_attention.training._settings import Settings
 
 LANGUAGES = ("en", "de")
+PIECES, BATCH_TOKENS = 8000, 1024  # what `train` chooses for this corpus
 
 
 def read_split(raw, name):
@@ -39,7 +40,7 @@ class Data:
         path.mkdir(parents=True, exist_ok=True)
         if not (file := path / "vocabulary.model").exists():
             lines = itertools.chain.from_iterable(zip(*splits["train"], strict=True))
-            file.write_bytes(_vocabulary.learn(lines, settings.vocab_size, settings.seed))
+            file.write_bytes(_vocabulary.learn(lines, PIECES, settings.seed))
         self.vocabulary = sentencepiece.SentencePieceProcessor(str(file))
         pieces = {}
         for name, sides in splits.items():
@@ -63,7 +64,7 @@ class Data:
         settings, model = Settings(), self.vocabulary.serialized_model_proto()
         corpus = Corpus(tuple(self.path / f"train.{language}" for language in LANGUAGES))
         with contextlib.closing(Examples("corpus", corpus, model, settings.max_length)) as examples:
-            batches = len(examples.plan(settings.batch_tokens, settings.seed, 0))
+            batches = len(examples.plan(BATCH_TOKENS, settings.seed, 0))
             return round(len(examples) / batches * settings.accumulate)
 
     def mean_pieces(self, texts):

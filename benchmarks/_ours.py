@@ -13,13 +13,28 @@ from keras_attention._backend.startup import load_tensorflow
 
 
 def train(job, updated):
-    """The real `train` command."""
+    """The real `train` command, or plain `fit`."""
+    if job.fit:
+        return fit(job, updated)
     words = ["train", "--out", job.model, *job.flags]
     for flag, name in (("--train", "train"), ("--valid", "val")):
         words += [flag, f"{job.data}/{name}.en", f"{job.data}/{name}.de"]
     with reporting(updated) if updated else contextlib.nullcontext():
         if status := cli.main(words):
             sys.exit(status)
+
+
+def fit(job, updated):
+    import keras
+    from _multi30k import read_split
+    from plain_fit import compiled
+
+    model, _, batches = compiled(*read_split(Path(job.data), "train"), epochs=1000)
+    held = list(batches)  # in a known order, so that each step's tokens can be counted
+    tokens = [int(np.count_nonzero(labels)) for _, labels in held]
+    count = keras.callbacks.LambdaCallback(on_train_batch_end=lambda at, _: updated(tokens[at]))
+    ordered = batches.from_generator(lambda: held, output_signature=batches.element_spec)
+    model.fit(ordered.prefetch(2), epochs=1000, callbacks=[count], shuffle=False, verbose=0)
 
 
 @contextlib.contextmanager
@@ -58,6 +73,7 @@ def load(job):
     from keras_attention.translation import Translator
 
     translator = Translator.load(job.model)
+    translator.use_shortlist &= not job.exact
     return lambda texts, batch_size: translator.translate(texts), translator.model.count_params()
 
 

@@ -31,6 +31,7 @@ class Systems(contextlib.ExitStack):
         self._arguments, self._work, self._numbers = arguments, arguments.work, itertools.count(1)
         self._job = {"data": data.path, "units": UNITS, "batch_size": PEER_BATCH_SIZE}
         self._job |= {"updates": 10**9, "flags": [], "exported": False}
+        self._job |= {"fit": False, "exact": False}
 
     def scratch(self):
         return Path(self.enter_context(tempfile.TemporaryDirectory(dir=self._work)))

@@ -7,8 +7,10 @@ attention, and one SentencePiece vocabulary whose embedding serves both sides an
 is a process of its own, and they take turns on the same cores. Needs Linux.
 
 parts:
-  training  each system's own loop and batching, warm, with no validation or checkpoints
-  file      beam 5 over the validation sentences, text in and text out, loaded and warm
+  training  each system's own loop and batching, warm, with no validation or checkpoints; ours
+            also under plain `fit`
+  file      beam 5 over the validation sentences, text in and text out, loaded and warm; ours
+            with its shortlist and without
   single    the same, one sentence a call; ours runs through an export
   memory    the peaks of a whole short `train`, and of `serve` under 32 clients
 
@@ -43,6 +45,7 @@ from serving import load_test
 PARTS = ("training", "file", "single", "memory")
 QUICK_FLAGS = ("--softmax-share", "0.3", "--precision", "auto")
 QUICK = f"ours, {' '.join(QUICK_FLAGS)}"
+FIT, EXACT = "ours, plain fit", "ours, --no-shortlist"
 FULL_UPDATES = 4540  # ten epochs
 MOST_SINGLES = 200
 CLIENTS = 32
@@ -71,13 +74,14 @@ def warm(starts):
 def time_training(arguments, data, systems, summary):
     batch_size, dtypes = data.sentences_an_update(), _machine.native_dtypes()
 
-    def starter(system, *flags):
-        job = {"batch_size": batch_size, "flags": ["--epochs", "1000", *flags]}
+    def starter(system, *flags, fit=False):
+        job = {"batch_size": batch_size, "flags": ["--epochs", "1000", *flags], "fit": fit}
         return partial(systems.start, system, "time training", systems.scratch(), **job)
 
     starts = {name: starter(name) for name in PEERS if name in arguments.systems}
     if OURS in arguments.systems:
-        starts = {OURS: starter(OURS), QUICK: starter(OURS, *QUICK_FLAGS), **starts}
+        ours = {OURS: starter(OURS), QUICK: starter(OURS, *QUICK_FLAGS)}
+        starts = {**ours, FIT: starter(OURS, fit=True), **starts}
     with warm(starts) as workers:
         turns = {name: partial(x.ask, seconds=arguments.seconds) for name, x in workers.items()}
         turns |= {dtype: partial(_machine.operations_a_second, dtype) for dtype in dtypes}
@@ -115,6 +119,8 @@ def time_training(arguments, data, systems, summary):
     for other, rate in others.items() if OURS in rates else ():
         summary.add_ratio(f"training: ours / {other}", rates[OURS], rate)
         summary.add_ratio(f"training: {QUICK} / {other}", rates[QUICK], rate)
+    if OURS in rates:
+        summary.add_ratio(f"training: {FIT} / ours", rates[FIT], rates[OURS])
 
 
 def time_decoding(part, arguments, data, systems, summary):
@@ -129,11 +135,13 @@ def time_decoding(part, arguments, data, systems, summary):
             full = name == "opennmt" and arguments.full_opennmt
             model = systems.peer_model(name, FULL_UPDATES if full else arguments.peer_updates)
         starts[name] = partial(systems.start, name, "translate", model, exported=singly)
+        if name == OURS and not singly:
+            starts[EXACT] = partial(starts[OURS], exact=True)
     with warm(starts) as workers:
         turns, sizes = {}, {}
         for name, worker in workers.items():
             ask = partial(worker.ask, texts=texts, singly=singly)
-            choices = [1] if singly else [None] if name == OURS else arguments.peer_batches
+            choices = [1] if singly else arguments.peer_batches if name in PEERS else [None]
             tried = {size: ask(batch_size=size, seconds=0).rate for size in choices}  # and warms up
             sizes[name] = max(tried, key=tried.get)
             turns[name] = partial(ask, batch_size=sizes[name], seconds=arguments.seconds)
@@ -151,10 +159,11 @@ def time_decoding(part, arguments, data, systems, summary):
     print_table(
         [title, "median", "range", "pieces out", "BLEU", "batch", "weights", "peak MB"], rows
     )
-    if OURS in rates and (peers := rates.keys() - {OURS}):
+    if OURS in rates and (peers := rates.keys() & PEERS.keys()):
         faster = max(peers, key=lambda name: median(rates[name]))
-        name = f"beam 5, {'one sentence' if singly else 'a file'}: ours / {PEERS[faster]}"
-        summary.add_ratio(name, rates[OURS], rates[faster])
+        for ours in sorted(rates.keys() - peers):
+            name = f"beam 5, {'one sentence' if singly else 'a file'}: {ours} / {PEERS[faster]}"
+            summary.add_ratio(name, rates[ours], rates[faster])
 
 
 def measure_memory(arguments, data, systems, summary):

@@ -14,7 +14,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_attention import __version__, layers, models, scores, search, windows
+from keras_attention import __version__, layers, models, recipe, scores, search, windows
 from keras_attention._core import reserved
 from keras_attention.text._vocabulary import encoder
 from keras_attention.training._lexicon import learn_entries
@@ -64,6 +64,9 @@ def float_source():
     cell = layers.LuongCell(4, layers.Attention(window=windows.Hard("reinforce")))
     parts = (layers.RecurrentEncoder(4), layers.Decoder(cell), keras.layers.Masking())
     model = models.Seq2Seq(*parts, keras.layers.Embedding(9, 4), source_width=2)
+    optimizer = keras.optimizers.Adam(recipe.LinearSchedule(0.1, 10))
+    model.compile(optimizer, recipe.SmoothedCrossentropy())
+    optimizer.build(model.trainable_variables)
     return model, [normal(3, 5, 2), SOURCES]
 
 

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_attention import layers, load_model, scores, translation, windows
+from keras_attention import layers, load_model, recipe, scores, translation, windows
 from keras_attention.errors import InputError, PaddingWarning
 from keras_attention.translation import Translator
 from tests.layers.test_package import BASES
@@ -100,7 +100,8 @@ def test_the_samples_hold_every_class(tmp_path):
         shutil.unpack_archive(archive, tmp_path / archive.name, filter="data")
     configs = (zipfile.ZipFile(path).read("config.json") for path in tmp_path.glob("*/*.keras"))
     held = set(re.findall(r"keras_attention>(\w+)", b"".join(configs).decode()))
-    public = {*layers.__all__, *scores.__all__, *windows.__all__, "Seq2Seq", "Generator"}
+    public = {*layers.__all__, *scores.__all__, *windows.__all__, *recipe.__all__}
+    public |= {"Seq2Seq", "Generator"}
     public |= {*translation.__all__, "Beam"} - {"Treatments"}  # a part of a translator's config
     assert public - held == {cls.__name__ for cls in BASES}  # which cannot be saved
 

@@ -80,6 +80,7 @@ def test_an_own_model_resumes_aligns_and_exports(tmp_path, monkeypatch):
         ({"train": []}, "has no pair"),
         ({"epoch": 1}, "no setting `epoch`. Did you mean `epochs`"),
         ({"swap": True}, "says how to read a file"),
+        ({"consistency": 1.0, "copy": True, "units": 4}, "goes without copying"),
         ({"model": own_model, "units": 4}, "no use for --units"),
         ({"model": "own"}, "must be one of"),
         ({"model": 3}, "or a function"),
@@ -90,6 +91,22 @@ def test_mistakes_are_named_and_claim_no_directory(tmp_path, arguments, cause):
     with pytest.raises(InputError, match=cause):
         keras_attention.train(**{"train": PAIRS, "out": tmp_path, "vocab_size": 300} | arguments)
     assert not (tmp_path / "run.json").exists()
+
+
+def test_a_dataset_gives_each_pair_once_an_epoch_in_batches_within_the_limit():
+    sources, targets = zip(*PAIRS, strict=True)
+    tokenizer = Tokenizer.learn([*sources, *targets], vocab_size=300)
+    batches, epochs = tokenizer.dataset(sources, targets, batch_tokens=100), ([], [])
+    for seen in epochs:
+        for (source, target), labels in batches.as_numpy_iterator():
+            assert max(source.size, labels.size) <= 100
+            texts = [tokenizer.decode(ids).tolist() for ids in (source, labels)]
+            assert_close(((source, target), labels), tokenizer.encode_pairs(*texts))
+            seen += zip(*texts, strict=True)
+        assert sorted(seen) == sorted(PAIRS)
+    assert epochs[0] != epochs[1]
+    with pytest.raises(InputError, match="empty"):
+        tokenizer.dataset([], [])
 
 
 def test_a_model_trained_by_fit_becomes_a_translator(tmp_path):
