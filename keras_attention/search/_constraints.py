@@ -8,6 +8,15 @@ from keras_attention._core.tensors import MINUS_INFINITY, Tensor
 _LEAST_COVERAGE = 1e-6  # local and hard windows leave positions at exactly 0
 
 
+def either(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    """`where` for values that may be minus infinity.
+
+    tf2onnx turns a `where` into products unless it sees an infinite constant, and `0 · ∞` is NaN.
+    """
+    both = ops.where(condition, yes, MINUS_INFINITY), ops.where(condition, MINUS_INFINITY, no)
+    return ops.maximum(*both)
+
+
 def bans(vocab_size: Tensor, *ids: int) -> Tensor:
     """What to add to log-probabilities to rule out `ids`."""
     banned = ops.any(ops.equal(ops.arange(vocab_size)[:, None], ops.array([ids], "int32")), axis=1)
@@ -46,7 +55,7 @@ def force(allowed: Tensor, log_probabilities: Tensor, tokens: Tensor) -> Tensor:
     """`allowed`, except that a row whose token `(rows, 1)` is not padding may write only that."""
     chosen = ops.equal(ops.arange(ops.shape(allowed)[1], dtype="int32"), tokens)
     only = ops.where(chosen, log_probabilities, MINUS_INFINITY)
-    return ops.where(ops.equal(tokens, reserved.PADDING), allowed, only)
+    return either(ops.equal(tokens, reserved.PADDING), allowed, only)
 
 
 def coverage_term(coverage: Tensor, source_mask: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ from keras_attention.search._constraints import (
     ban_repeats,
     bans,
     coverage_term,
+    either,
     force,
     only_repeats,
 )
@@ -178,7 +179,7 @@ class _Engine:
     def _allowed(self, log_probabilities: Tensor, ids: Nest, due: Nest, index: Tensor) -> Tensor:
         search, banned = self._search, self._never
         if search.min_length > 1:
-            banned = ops.where(index + 1 < search.min_length, self._not_yet, banned)
+            banned = either(index + 1 < search.min_length, self._not_yet, banned)
         allowed = log_probabilities + banned
         if search.no_repeat_ngram:
             allowed = ban_repeats(allowed, ids, index, search.no_repeat_ngram)
@@ -224,12 +225,12 @@ class _Engine:
             forced = ops.logical_or(forced, ops.equal(gains[:, :1], MINUS_INFINITY))
         only_first = ops.array([0] + [MINUS_INFINITY] * (gains.shape[1] - 1), "float32")
         ending = ops.where(finished, 0.0, ending)
-        totals = beams.log_probabilities + ops.where(forced, ending + only_first, gains)
+        totals = beams.log_probabilities + either(forced, ending + only_first, gains)
         tokens = ops.where(forced, end, tokens)
 
         if totals.shape[1] * self._rows > 1 and not search.independent:
             # A finished hypothesis keeps its place, so the beam narrows until all have ended.
-            priorities = ops.where(finished, only_first + _ABOVE_ALL, totals)
+            priorities = either(finished, only_first + _ABOVE_ALL, totals)
             chosen = _flat_top(
                 ops.reshape(priorities, (-1, self._rows * totals.shape[1])), self._rows
             )

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_attention import layers, models
+from keras_attention import layers, models, search
 from tests.support import mechanisms
 from tests.support.tensors import assert_close, randomise
 
@@ -50,22 +50,31 @@ def every_mechanism():
     pairs = zip(mechanisms.SCORES, mechanisms.WINDOWS, strict=True)
     attentions = [mechanisms.attention(*pair) for pair in pairs]
     contexts = [attend(states, states) for attend in attentions]
+    contexts.append(mechanisms.attention("location", "global", max_length=3)(states, states))
     heads = layers.Attention("additive", num_heads=2)(states, states, use_causal_mask=True)
     pooled = layers.AttentionPooling()(heads)[:, None] + heads
     return keras.Model([ids], keras.ops.concatenate([*contexts, pooled], axis=-1))
+
+
+def beam_search():
+    ids, beam = keras.Input((None,), dtype="int32"), search.Beam(2, min_length=2, max_length=4)
+    return keras.Model([ids], models.Generator(models.luong(9, 9, units=4), beam)(ids)["ids"])
 
 
 MODELS = {
     "attention": every_mechanism,
     "luong": lambda: models.luong(9, 9, units=4),
     "bahdanau": lambda: models.bahdanau(9, 9, units=4),
+    "transformer": lambda: models.transformer(9, 9, units=4, num_layers=1, num_heads=2),
+    "search": beam_search,
 }
+EXPORTS = [(name, on_onnx_runtime) for name in MODELS]
+EXPORTS += [(name, on_litert) for name in ("attention", "luong", "bahdanau")]
 
 
 @pytest.mark.slow
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("runtime", [on_litert, on_onnx_runtime])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("name", "runtime"), EXPORTS)
 def test_another_runtime_gives_the_same_results(name, runtime, tmp_path):
     model, generator = randomise(MODELS[name]()), np.random.default_rng(0)
     batches = [

@@ -45,6 +45,7 @@ from keras_attention.layers._attention.sequences import attend_to_padded
 from keras_attention.layers._sequence_layer import SequenceLayer, arguments_of
 
 _SOURCE_LAYOUTS = ("batch, source, width", "batch, rows, columns, width")
+_LOWEST_SCORE = -1e30
 
 
 class Attended(NamedTuple):
@@ -281,6 +282,8 @@ class Attention(SequenceLayer, DropoutLayer):
             history = [candidates.select(state["score"])]
         raw = ops.cast(candidates.score(self.score, query, *history), "float32")
         mask = ops.logical_and(view.mask, ops.not_equal(raw, MINUS_INFINITY))
+        if self.score.reach is not None:  # on ONNX, a `where` would make NaN of the infinities
+            raw = ops.maximum(raw, _LOWEST_SCORE)
         raw, view = ops.where(mask, raw, 0.0), dataclasses.replace(view, mask=mask)
         weights = ops.where(mask, self.window.weigh(raw, view), 0.0)
 
