@@ -10,7 +10,8 @@ from tests.support.tensors import assert_close, randomise
 
 
 @pytest.mark.skipif(keras.config.backend() == "torch", reason="PyTorch exports fixed shapes")
-def test_a_saved_model_takes_any_length(tmp_path):
+def test_a_saved_model_takes_any_length(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # TensorFlow aborts on a flag that is JAX's
     import tensorflow as tf
 
     ids = keras.Input((None,), dtype="int32")

@@ -111,7 +111,7 @@ def test_fit_save_and_load(window, tmp_path):
     keras.utils.set_random_seed(0)
     model = models.transformer(9, 9, units=8, num_layers=2, window=window(), dropout=0.05)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(0.02), loss, jit_compile=False)
+    model.compile(keras.optimizers.Adam(0.02), loss)
     before = to_numpy(loss(LABELS, model(INPUTS)))
     for _ in range(40):
         model.train_on_batch(INPUTS, LABELS)
