@@ -57,10 +57,10 @@ class Hard(Window):
 
     def weigh(self, scores: Tensor, view: View) -> Tensor:
         contest = exclude(scores if view.noise is None else scores + view.noise, view.mask)
-        # A maximum fails on a source of no steps. Keras's argmax runs on neither LiteRT nor ONNX.
-        contest = ops.pad(contest, ((0, 0), (0, 0), (0, 1)), constant_values=MINUS_INFINITY)
-        best = ops.cast(ops.equal(contest, ops.max(contest, axis=-1, keepdims=True)), "float32")
-        chosen = ops.where(ops.cumsum(best, axis=-1) < 2, best, 0.0)[..., :-1]
+        # Keras's argmax runs on neither LiteRT nor ONNX.
+        top = ops.max(contest, axis=-1, keepdims=True, initial=MINUS_INFINITY)
+        best = ops.cast(ops.equal(contest, top), "float32")
+        chosen = ops.where(ops.cumsum(best, axis=-1) < 2, best, 0.0)
         if self.needs_reward:
             return chosen
         soft = masked_softmax(scores, view.mask)
