@@ -31,7 +31,9 @@ _NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _PRINTF = rf"%(?:[0-9]+\$|\({_NAME}\))?[-+#]?[0-9]*(?:\.[0-9]+)?[lhz]{{0,2}}"
 _URL_END = r"(?:[#$%&*+/-9=@-Z_a-z~\p{Latin}\p{Cyrillic}-]|\([!#-'*-;=?-~]*\))"
 _PATH = rf"(?:[!'+-.:;?]|{_URL_END})*{_URL_END}"
-_DOMAIN = r"[\p{Latin}0-9-]{1,40}"
+# A counted repeat copies its class. With \p{Latin}, RE2 has no memory left for its fast matcher.
+_LATIN = "0-9A-Za-zÀ-ÖØ-öø-ɏḀ-ỿ"
+_DOMAIN = f"[{_LATIN}-]{{1,40}}"
 _TOP_DOMAIN = r"(?:com|org|net|edu|gov|info|io|ai|dev|eu|uk|de|fr|ru|cn|jp)\b(?:\.[a-z]{2}\b)?"
 COUNT = f"{_PRINTF}[diuf]"
 ENTITY = "&#?[A-Za-z0-9]{2,8};"
@@ -42,7 +44,7 @@ PLACEHOLDER = "|".join(
         f"{_PRINTF}[diufsxXegcr@]|%[0-9]+",
         rf"[$%]?\{{\{{?[^{{}}{LINE_ENDS}]*\}}\}}?|\$\({_NAME}\)|[$@#]{_NAME}",
         rf"(?:[a-z]{{2,8}}://|www\.|mailto:){_PATH}",
-        rf"[\p{{Latin}}0-9][\p{{Latin}}0-9._+-]{{0,63}}@{_DOMAIN}(?:\.{_DOMAIN})+",
+        rf"[{_LATIN}][{_LATIN}._+-]{{0,63}}@{_DOMAIN}(?:\.{_DOMAIN})+",
         rf"(?:{_DOMAIN}\.){{1,3}}{_TOP_DOMAIN}(?:/(?:{_PATH})?)?",
         *(f"<{tag}[^<>]*>(?s:.*?)</{tag}>" for tag in ("code", "kbd", "script", "style")),
         f"`[^`{LINE_ENDS}]+`",

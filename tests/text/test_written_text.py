@@ -269,3 +269,9 @@ def test_a_call_past_a_limit_is_refused(signature, rows, most):
     inputs = dict.fromkeys(["source", "target"] if signature == "score" else ["text"], rows)
     with pytest.raises(InputError, match=f"at most {most:,} "):
         run(signature, TWO_BEST if signature == "detailed" else Greedy(), **inputs)
+
+
+def test_no_pattern_outgrows_the_memory_of_re2(capfd):
+    """It would log an error for each word, in the stock server too, and match far more slowly."""
+    answer("A dog reads josé@dog.org, <b>1,234</b> 狗 👍🏽. Dr. Lee runs.")
+    assert "re2.cc" not in capfd.readouterr().err
