@@ -114,6 +114,18 @@ def take_rows(nest: Nest, chosen: Tensor) -> Nest:
     return tree.map_structure(lambda tensor: take(tensor, chosen, axis=0), nest)
 
 
+def fenced(nest: Nest) -> Nest:
+    """The same values, which JAX's compiler may not merge with what reads them.
+
+    Once it has merged a slice into `top_k`, it sorts the whole row in its place.
+    """
+    if not FIXED_SHAPES:
+        return nest
+    import jax
+
+    return jax.lax.optimization_barrier(nest)
+
+
 def seeded_uniform(shape: Shape, seed: Tensor) -> Tensor:
     """Float32 in [0, 1) for a `while_loop` body, fixed by two int32: Keras takes no tensor seed."""
     if _ON_TENSORFLOW:

@@ -164,11 +164,11 @@ class _Engine:
         """Each row's gains and tokens, and the log-probability of the end id."""
         problem, (outputs, ids, due) = self._problem, rows
         log_probabilities = ops.log_softmax(problem.logits(outputs), axis=-1)
-        gains, tokens = self._search.propose(
+        proposed = self._search.propose(
             self._allowed(log_probabilities, ids, due, index),
             lambda shape: loops.seeded_uniform(shape, ops.stack([self._seed, index])),
         )
-        return gains, tokens, _column(log_probabilities[:, problem.end_id])
+        return *loops.fenced(proposed), _column(log_probabilities[:, problem.end_id])
 
     def _propose_where(self, live: Tensor, rows: Nest, index: Tensor) -> Nest:
         """`_propose`, without the costly projection for the other rows, which get any values."""
