@@ -32,7 +32,7 @@ def fit(job, updated):
     model, _, batches = compiled(*read_split(Path(job.data), "train"), epochs=1000)
     held = list(batches)  # in a known order, so that each step's tokens can be counted
     tokens = [int(np.count_nonzero(labels)) for _, labels in held]
-    count = keras.callbacks.LambdaCallback(on_train_batch_end=lambda at, _: updated(tokens[at]))
+    count = keras.callbacks.LambdaCallback(on_train_batch_end=lambda at, logs: updated(tokens[at]))
     ordered = batches.from_generator(lambda: held, output_signature=batches.element_spec)
     model.fit(ordered.prefetch(2), epochs=1000, callbacks=[count], shuffle=False, verbose=0)
 

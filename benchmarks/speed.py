@@ -176,7 +176,7 @@ def measure_memory(arguments, data, systems, summary):
     for name, batching in {"`serve`": None, "`serve` with batching": BATCHING}.items():
         with running(systems.export, batching) as server:
             load_test(server, load)
-            peak = peak_megabytes(server.process.pid)
+            peak = peak_megabytes(server.pid)
         summary.add(f"peak MB of {name}", [peak], digits=0)
 
 

@@ -15,7 +15,9 @@ class Level(NamedTuple):
     least_probability: float
 
 
-LEVELS = (Level(128, 32, 0.002), Level(256, 64, 0.001), Level(512, 128, 0.0005))
+# A common piece is cheap, as one product serves the batch. With a few hundred, rare words cannot
+# be spelled, and the softmax is far from the whole one.
+LEVELS = (Level(1024, 32, 0.002), Level(2048, 64, 0.001))
 
 
 def learn_entries(pairs: IdPairs, counts: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from keras_attention.training._lexicon import LEVELS, learn_entries
 from keras_attention.translation import Translator
 from keras_attention.translation._shortlist import Shortlist
 
-_LEAST_PIECES = 1000  # that the targets use; among fewer, a search is quick already
+_LEAST_PIECES = 2000  # that the targets use; among fewer, a search is quick already
 _MOST_PAIRS, _FEWEST_PAIRS = 1500, 500  # on fewer, so small a loss cannot be told from luck
 _BEAM_COST = 2.5  # against a validation, which is greedy
 _MOST_BLEU_LOST = 0.1

@@ -65,7 +65,7 @@ def test_only_the_start_of_a_large_corpus_is_read(monkeypatch):
 
 
 @pytest.mark.parametrize("reference", ["a dog runs on the grass", "dog"])
-@pytest.mark.parametrize("harmless_from", [0, 2, 3])
+@pytest.mark.parametrize("harmless_from", [0, 1, 2])
 def test_the_shortest_harmless_list_is_chosen(reference, harmless_from):
     translator = SimpleNamespace(shortlist=Shortlist(9))
 
@@ -75,8 +75,8 @@ def test_the_shortest_harmless_list_is_chosen(reference, harmless_from):
 
     translator.translate = translate
     _shortlisting.choose_level(translator, [Pair("x", reference, 1)] * 20, Budget(None, 0), print)
-    assert translator.use_shortlist == (harmless_from < 3)
-    assert translator.shortlist.level == min(harmless_from, 2)
+    assert translator.use_shortlist == (harmless_from < 2)
+    assert translator.shortlist.level == min(harmless_from, 1)
 
 
 @pytest.mark.parametrize(
