@@ -2,8 +2,8 @@
 
     python benchmarks/plain_fit.py multi30k/raw --epochs 5
 
-This is the program of the manual's "Training with `fit`". Compare it with `train` for as many epochs;
-`speed.py` times the two side by side.
+This is the program of the manual's "Training with `fit`". Compare it with `train` for as many
+epochs; `speed.py` times the two side by side.
 """
 
 import argparse
