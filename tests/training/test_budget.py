@@ -40,7 +40,7 @@ def machine(monkeypatch):
         state.now += TRACING * (key not in state.traced)
         state.traced.add(key)
 
-    def update(_, batches, rate):
+    def update(_, batches, rate, exact):
         trace("update")
         state.rates.append(rate)
         if len(state.rates) == state.stop_at:
