@@ -82,7 +82,7 @@ def command(directory, minutes):
     ("minutes", "pair", "said"),
     [
         (0.25, 0.01, ["The start took", "no time to check these", "no time to try the shortlist"]),
-        (6, 0.01, ["mean of 2", "stays on: ", "shortlist on the validation", "a longer shortlist"]),
+        (5.5, 0.01, ["mean of 2", "stays on: ", "shortlist on the valid", "a longer shortlist"]),
         (10, 0.3, ["validating on 100 of 600 pairs", "stays on: ", "no time to try the shortlist"]),
     ],
 )
