@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_attention import layers, models, search
+from keras_attention import layers, models, scores, search
 from tests.support import mechanisms
 from tests.support.tensors import assert_close, randomise
 
@@ -45,11 +45,18 @@ def on_onnx_runtime(model, path):
     return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
 
 
+class NotTheFirst(scores.Dot):
+    def call(self, query, keys):
+        later = keras.ops.arange(keras.ops.shape(keys)[1]) > 0
+        return keras.ops.where(later, super().call(query, keys), -np.inf)
+
+
 def every_mechanism():
     ids = keras.Input((None,), dtype="int32")
     states = keras.layers.Embedding(9, 4, mask_zero=True)(ids)
     pairs = zip(mechanisms.SCORES, mechanisms.WINDOWS, strict=True)
     attentions = [mechanisms.attention(*pair) for pair in pairs]
+    attentions.append(layers.Attention(NotTheFirst()))
     contexts = [attend(states, states) for attend in attentions]
     contexts.append(mechanisms.attention("location", "global", max_length=3)(states, states))
     heads = layers.Attention("additive", num_heads=2)(states, states, use_causal_mask=True)

@@ -282,8 +282,7 @@ class Attention(SequenceLayer, DropoutLayer):
             history = [candidates.select(state["score"])]
         raw = ops.cast(candidates.score(self.score, query, *history), "float32")
         mask = ops.logical_and(view.mask, ops.not_equal(raw, MINUS_INFINITY))
-        if self.score.reach is not None:  # on ONNX, a `where` would make NaN of the infinities
-            raw = ops.maximum(raw, _LOWEST_SCORE)
+        raw = ops.maximum(raw, _LOWEST_SCORE)  # on ONNX, a `where` would make NaN of infinities
         raw, view = ops.where(mask, raw, 0.0), dataclasses.replace(view, mask=mask)
         weights = ops.where(mask, self.window.weigh(raw, view), 0.0)
 
