@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from _worker import memory_bytes
+
 from keras_attention.serving import Client, DeadlineExceededError
 
 DEPLOYMENT = Path(__file__).resolve().parents[1] / "serving"
@@ -28,9 +30,8 @@ def read_texts(path):
 
 
 def memory(server, field="VmRSS"):
-    """In MiB. The field `VmHWM` is the peak."""
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+    """In MiB."""
+    return memory_bytes(server.pid, field) / 2**20
 
 
 def free_ports():

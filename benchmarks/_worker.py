@@ -17,10 +17,14 @@ UNTIMED_UPDATES = 10
 UNTIMED_SENTENCES = 10
 
 
-def peak_megabytes(pid="self"):
-    """Unlike `ru_maxrss`, this owes nothing to the process's parent."""
+def memory_bytes(pid, field):
+    """`VmRSS` is the present size. `VmHWM` is the peak, which unlike `ru_maxrss` is its own."""
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024
+
+
+def peak_megabytes(pid="self"):
+    return memory_bytes(pid, "VmHWM") / 1e6
 
 
 class Worker(contextlib.AbstractContextManager):
