@@ -6,11 +6,11 @@ Any score works with any window. Pass one to `layers.Attention` as an object or 
 import math
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_attention._core import checks
 from keras_attention._core.hoisting import hoistable
+from keras_attention._core.subclassing import Subclassable
 from keras_attention._core.sublayers import dense, gain_for, serializable
 from keras_attention._core.tensors import MINUS_INFINITY, Shape, Tensor, gather_last
 from keras_attention.errors import InputError
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 
-class Score(keras.Layer):
+class Score(Subclassable):
     """Base of all scores. A subclass needs only `call`.
 
     Padding, windows, heads and beams are handled around it, so a score must treat each row of the

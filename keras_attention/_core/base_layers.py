@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_attention._core import checks
 from keras_attention._core.graphs import layer_paths
+from keras_attention._core.subclassing import Subclassable
 from keras_attention._core.sublayers import adopt, from_parts
 from keras_attention._core.tensors import Shape, Tensor
 
@@ -20,7 +21,7 @@ _OPTIONS = {
 }
 
 
-class BaseLayer(keras.Layer):
+class BaseLayer(Subclassable):
     """Takes Keras's `kernel_`, `recurrent_` and `bias_` initializers and regularizers.
 
     They apply to the weights that are made inside `with weight_options(layer)`.

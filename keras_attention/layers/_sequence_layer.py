@@ -17,6 +17,7 @@ from keras_attention._core.base_layers import (
 from keras_attention._core.graphs import is_graph, is_symbolic, layer_paths, origin
 from keras_attention._core.mask_recovery import find_trail
 from keras_attention._core.resizing import RECURRENT
+from keras_attention._core.subclassing import is_ours
 from keras_attention._core.tensors import Nest, Tensor
 from keras_attention._storage import formats
 from keras_attention.errors import InputError, PaddingWarning
@@ -113,7 +114,7 @@ class SequenceLayer(BaseLayer):
         running = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
         owners = [x for x in running if isinstance(x, keras.Layer)]
         owners = [x for x in owners if not isinstance(x, SequenceLayer)]
-        if not owners or is_graph(owners[0]) or type(owners[0]).__module__.startswith(_PACKAGE):
+        if not owners or is_graph(owners[0]) or is_ours(type(owners[0])):
             return
         layers = layer_paths(owners[-1])
         masking = [x.name for x in layers if _makes_mask(x)]
@@ -147,9 +148,6 @@ class SequenceLayer(BaseLayer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return super().from_config({"format_version": 1, **config})
-
-
-_PACKAGE = f"{__name__.partition('.')[0]}."
 
 
 def arguments_of(layer: keras.Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-import keras
 from keras import ops
 
+from keras_attention._core.subclassing import Subclassable
 from keras_attention._core.tensors import Shape, Tensor, masked_softmax
 
 
@@ -35,7 +35,7 @@ class View:
     noise: Tensor | None = None
 
 
-class Window(keras.Layer):
+class Window(Subclassable):
     """Base of all windows. A subclass overrides `weigh`, or derives from `Local`.
 
     A window that depends on earlier steps sets `has_state` and defines `next_state`. It then finds

@@ -87,6 +87,7 @@ class Cell(DropoutLayer):
         self.units = checks.whole_number("units", units)
         self.state_size = self.units
         self.attention: Any = None
+        self._was_given_attention = attention is not None
         if isinstance(attention, list | tuple) and attention:
             self.attention = [check_attention(self, part) for part in attention]
         elif attention is not None:
@@ -151,8 +152,15 @@ class Cell(DropoutLayer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """A subclass may make its own attention, or only pass one on among its keywords."""
-        if "attention" not in inspect.signature(cls.__init__).parameters:
-            cell = super().from_config({key: x for key, x in config.items() if key != "attention"})
-            if cell.attention is not None or config.get("attention") is None:
-                return cell
-        return super().from_config(config)
+        if "attention" in inspect.signature(cls.__init__).parameters:
+            return super().from_config(config)
+        cell = super().from_config({key: x for key, x in config.items() if key != "attention"})
+        sets_it_afterwards = cell.attention is not None and not cell._was_given_attention  # noqa: SLF001
+        if config.get("attention") is None or sets_it_afterwards:
+            return cell
+        try:
+            return super().from_config(config)
+        except TypeError as error:
+            if "argument 'attention'" not in str(error):
+                raise
+            return cell  # it gives its own to the base

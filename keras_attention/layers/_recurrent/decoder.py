@@ -119,7 +119,14 @@ class Decoder(BaseDecoder):
         context = StepContext(attend, prepared, 1, ops.zeros((), "int32"), None)
         inputs = zeros(1, self._inputs_width)
         state = cell.start([zeros(1, size) for size in cell.state_size])
-        features, next_state = cell.step(cell.project_inputs(inputs), state, context)
+        try:
+            features, next_state = cell.step(cell.project_inputs(inputs), state, context)
+        except IndexError as error:
+            error.add_note(
+                f"`state` has {len(state)} tensor(s). For more, as an LSTM needs, set "
+                "`self.state_size = [units, units]` in the cell's `__init__`."
+            )
+            raise
         self._state_widths = tuple(x.shape[-1] for x in state)
         width, widths = cell.readout(features, inputs).shape[-1], _widths(next_state)
         name = type(cell).__name__
