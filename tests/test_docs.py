@@ -17,6 +17,7 @@ import pytest
 from keras_attention import cli
 from keras_attention.cli._dates import date_pairs
 from keras_attention.serving import Client
+from tests.support.commands import succeed
 from tests.support.needs import lacking
 from tests.support.shared import ROOT
 
@@ -76,6 +77,9 @@ def run_command(command):
         lacking("needs grpcurl")
     command = re.sub(r"^curl", "curl --fail --noproxy localhost", command)
     command = command.replace("keras-attention train", f"keras-attention {TINY}")
+    if program == "keras-attention" and not re.search("[|<>$]", command):
+        succeed(*shlex.split(command, comments=True)[1:])  # with TensorFlow already imported
+        return
     done = subprocess.run(["bash", "-o", "pipefail", "-c", command], capture_output=True, text=True)
     assert done.returncode == 0, f"{command}\n{done.stderr}"
 

@@ -9,6 +9,7 @@ from keras_attention.errors import InputError, TruncationWarning
 from keras_attention.translation import Translator
 from tests.support.commands import refusal, succeed, write_corpus
 from tests.support.native import run_native
+from tests.support.shortcuts import exporting_only
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +34,7 @@ def test_a_short_source_gets_its_whole_long_target(run):
     assert json.loads((run / "result.json").read_text())["chrf"] == pytest.approx(100)
 
 
+@exporting_only("serving_default")
 def test_the_flag_cuts_it_and_that_is_reported(run, tmp_path):
     flags = ("--max-output-length", 5, "--beam", 1)
     finished = succeed("translate", run, run.parent / "red", *flags)
@@ -58,6 +60,7 @@ def test_a_text_past_the_location_scores_reach_is_truncated(run):
 
 
 @pytest.mark.parametrize(("seed", "different"), [(None, 3), (5, 1)])
+@exporting_only("serving_default")
 def test_an_exported_sample_differs_at_each_call_unless_it_has_a_seed(
     run, tmp_path, seed, different
 ):

@@ -210,6 +210,8 @@ def test_without_attention_an_unknown_word_stays_marked():
 @pytest.mark.slow
 def test_an_exported_word_model_carries_over_names_that_it_never_saw(tmp_path):
     """The task is to reverse a sentence, in which one word in ten occurs nowhere else."""
+    from tests.support.shortcuts import exporting_only, without_translating
+
     generator, pairs = random.Random(0), []
     for number in range(4000):
         words = generator.choices("abcdefghijklmnopqrst", k=generator.randint(2, 8))
@@ -218,8 +220,9 @@ def test_an_exported_word_model_carries_over_names_that_it_never_saw(tmp_path):
     flags = "--vocab-type word --vocab-size 24 --units 32 --epochs 4 --learning-rate 0.01"
     flags += " --warmup 20 --batch-tokens 256 --dropout 0.1 --model bahdanau"
     corpus = write_corpus(tmp_path / "names", pairs)
-    succeed("train", "--train", *corpus, "--out", tmp_path / "run", *flags.split())
-    succeed("export", tmp_path / "run", tmp_path / "export")
+    with without_translating(), exporting_only("serving_default", "detailed"):
+        succeed("train", "--train", *corpus, "--out", tmp_path / "run", *flags.split())
+        succeed("export", tmp_path / "run", tmp_path / "export")
     inputs = {"text": ["a Łukasz b 鱻 c", ""]}
     short, detailed = run_native(
         [(tmp_path / "export/1", inputs, name) for name in ("serving_default", "detailed")]

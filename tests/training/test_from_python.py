@@ -12,6 +12,7 @@ from keras_attention.training._trainer import Trainer
 from keras_attention.translation import Tokenizer, Translator
 from tests.support.commands import succeed
 from tests.support.native import run_native
+from tests.support.shortcuts import exporting_only, without_translating
 from tests.support.tensors import assert_close
 from tests.training import tiny
 
@@ -21,6 +22,7 @@ SMALL = {"vocab_size": 300, "batch_tokens": 160, "learning_rate": 0.02}
 
 
 @pytest.mark.slow
+@without_translating()
 def test_pairs_give_the_model_that_the_command_gives_from_files(tmp_path, capsys):
     succeed(*tiny.command(tmp_path, "--epochs", 1))
     translator = keras_attention.train(iter(PAIRS), tmp_path / "mine", units=8, epochs=1, **SMALL)
@@ -47,6 +49,7 @@ def own_model(size, dropout=0.2):
 
 @pytest.mark.slow
 def test_an_own_model_resumes_aligns_and_exports(tmp_path, monkeypatch):
+    @without_translating()
     def train(name, model=own_model):
         arguments = (PAIRS[10:], tmp_path / name, PAIRS[:10], model)
         return keras_attention.train(*arguments, verbose=False, epochs=2, **SMALL)
@@ -67,7 +70,8 @@ def test_an_own_model_resumes_aligns_and_exports(tmp_path, monkeypatch):
     alignment = translator.align(*PAIRS[0])
     assert alignment.weights.shape == (len(alignment.target_tokens), len(alignment.source_tokens))
     assert_close(alignment.weights.sum(axis=1), np.ones(len(alignment.weights)))
-    version = translator.export(tmp_path / "export")
+    with exporting_only("serving_default"):
+        version = translator.export(tmp_path / "export")
     (reply,) = run_native([(version, {"text": [PAIRS[0][0]]}, "serving_default")])
     assert reply["translation"] == translator.translate([PAIRS[0][0]])
 

@@ -12,6 +12,7 @@ from keras_attention.training._position import Position
 from keras_attention.training._validation import Validator
 from keras_attention.translation import Translator
 from tests.support.commands import refusal, succeed, write_dates
+from tests.support.shortcuts import without_translating
 from tests.training import tiny
 
 
@@ -41,7 +42,8 @@ def test_early_stopping_averaging_logs_and_fine_tuning(tmp_path, monkeypatch):
 
     other = write_dates(tmp_path / "other", 50, seed=5)
     flags = ("--init-from", run, "--epochs", 1, "--learning-rate", 1e-4, "--out", tmp_path / "new")
-    succeed("train", "--train", *other, *flags, "--precision", "mixed_bfloat16")
+    with without_translating():
+        succeed("train", "--train", *other, *flags, "--precision", "mixed_bfloat16")
     assert 0 < np.abs(tiny.weights(tmp_path / "new") - tiny.weights(run)).max() < 1e-3
     assert Translator.load(tmp_path / "new").model.decoder.compute_dtype == "float32"
 

@@ -19,11 +19,17 @@ from keras_attention.training._position import Position
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._updater import Outcome, Updater
 from keras_attention.training._validation import Validator
-from keras_attention.translation import Translator
 from tests.support.commands import refusal, run_command, succeed
+from tests.support.shortcuts import without_translating
 from tests.training import tiny
 
 FLAGS = ("--epochs", 3, "--accumulate", 2, "--average", 2)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def by_the_loss_alone():
+    with without_translating():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +158,6 @@ def test_no_value_in_run_json_gives_a_traceback(finished):
 
 def test_a_run_that_lost_its_best_model_before_the_end_saves_another(tmp_path, monkeypatch):
     monkeypatch.setattr(Updater, "update", lambda *_: Outcome(1.0, 1, False))
-    monkeypatch.setattr(Translator, "translate", lambda _, sources, search: sources)
     command, run = tiny.command(tmp_path, *FLAGS), tmp_path / "run"
     with monkeypatch.context() as patch:  # as if killed just before the end
         patch.setattr(Validator, "finish", lambda *_: (tmp_path / "missing").stat())
@@ -192,7 +197,8 @@ def test_a_newer_or_damaged_run_gets_a_message(tmp_path, content, message):
 
 def train_with_frequent_checkpoints(command):
     _trainer.CHECKPOINT_SECONDS = 0  # so that most kills fall inside a write
-    main(list(map(str, command)))
+    with without_translating():
+        main(list(map(str, command)))
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from keras_attention.training._run_directory import RunDirectory
 from keras_attention.translation import Translator
 from keras_attention.translation._shortlist import Shortlist
 from tests.support.commands import refusal, succeed, write_corpus
+from tests.support.shortcuts import without_translating
 from tests.support.translators import END
 from tests.training import tiny
 
@@ -100,7 +101,7 @@ def test_train_stores_a_shortlist_that_fine_tuning_extends(tmp_path, monkeypatch
         monkeypatch.setattr(_shortlisting, limit, 100)
     monkeypatch.setattr(_lexicon, "LEVELS", [_lexicon.Level(5, 1, 0.01)])
     command, run = tiny.command(tmp_path, "--epochs", 1), tmp_path / "run"
-    with monkeypatch.context() as patch:  # as if killed just before the end
+    with without_translating(), monkeypatch.context() as patch:  # as if killed just before the end
         patch.setattr(RunDirectory, "finish", lambda *_: (tmp_path / "missing").stat())
         refusal(*command)
     assert "the shortlist is on" in succeed(*command).err
@@ -116,6 +117,7 @@ def test_train_stores_a_shortlist_that_fine_tuning_extends(tmp_path, monkeypatch
 
     corpus = write_corpus(tmp_path / "other", [(f"q{n}", f"z{n}") for n in range(40)])
     tuned = tmp_path / "tuned"
-    succeed("train", "--train", *corpus, "--init-from", run, "--epochs", 1, "--out", tuned)
+    with without_translating():
+        succeed("train", "--train", *corpus, "--init-from", run, "--epochs", 1, "--out", tuned)
     before, after = (set(map(tuple, Translator.load(x).shortlist.entries)) for x in (run, tuned))
     assert before < after
