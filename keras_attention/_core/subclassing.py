@@ -61,7 +61,8 @@ def _save_arguments(cls: Any) -> None:
 
 def _of_arguments(given: inspect.BoundArguments, usual: dict[str, Any]) -> dict[str, Any]:
     given.apply_defaults()
-    arguments, kept = {}, usual.keys() & _OF_EVERY_LAYER & given.arguments.keys()
+    arguments: dict[str, Any] = {}
+    kept = usual.keys() & _OF_EVERY_LAYER & given.arguments.keys()
     for name, parameter in list(given.signature.parameters.items())[1:]:
         if parameter.kind is parameter.VAR_KEYWORD:
             arguments |= given.arguments[name]
