@@ -33,7 +33,7 @@ from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings
 from keras_attention.training._shortlisting import add_shortlist
 from keras_attention.training._trainer import Trainer
-from keras_attention.training._treating import with_lessons
+from keras_attention.training._treating import prepared, with_lessons
 from keras_attention.training._updater import Updater
 from keras_attention.training._validation import Validator
 from keras_attention.translation import Translator
@@ -122,7 +122,7 @@ def _continue(
     examples = encode(
         "training data", with_lessons(translator, settings, corpus), settings.max_length
     )
-    valid = encode("validation data", corpus.valid, translator.max_length)
+    valid = encode("validation data", prepared(translator, corpus.valid), translator.max_length)
     settings = schedule_for(settings, examples)
     make_room(translator.model, *examples.lengths.T)
     translator.max_output_length = settings.max_output_length or translator.max_output_length

@@ -78,11 +78,15 @@ def _warn_of_foreign_letters(
             )
 
 
+def prepared(translator: Translator, pairs: Iterable[Pair]) -> Iterator[Pair]:
+    for pair in pairs:
+        yield Pair(*next(translator.treatments.prepare([(pair.source, pair.target)])), pair.line)
+
+
 def with_lessons(translator: Translator, settings: Settings, corpus: CorpusSplit) -> Iterator[Pair]:
     """The training pairs as the model will read them, and then its lessons."""
     treatments = translator.treatments
-    read = _survey.without_invisible if treatments.drop_invisible else str
-    yield from (pair._replace(source=read(pair.source)) for pair in corpus.training())
+    yield from prepared(translator, corpus.training())
     if treatments.taught:
         sample = _survey.sample_of(corpus.training(), settings.seed)
         lessons = lessons_for(treatments, sample, translator.tokenizer, settings.seed)

@@ -1,7 +1,8 @@
 """What a translator does about text as people write it."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import keras
@@ -11,6 +12,7 @@ from keras_attention.errors import InputError
 from keras_attention.text import _survey
 from keras_attention.text._conventions import NEED_LESSONS, SWITCHES, Conventions
 from keras_attention.text._lessons import Lexicon, slot_lessons
+from keras_attention.text._masking import without_markup
 from keras_attention.text._vocabulary import pieces_of
 from keras_attention.translation._tokenizer import Tokenizer
 
@@ -23,7 +25,7 @@ class Treatments:
 
     ```python
     treatments, lessons = translation.Treatments.learn(pairs, tokenizer)
-    sources, targets = zip(*pairs, *lessons)
+    sources, targets = zip(*treatments.prepare(pairs), *lessons)
     model.fit(*tokenizer.encode_pairs(sources, targets))
     translator = translation.Translator(model, tokenizer, treatments=treatments)
     ```
@@ -82,6 +84,14 @@ class Treatments:
         treatments = chosen_for(sample := _survey.sample_of(pairs, seed), tokenizer, chosen)
         return treatments, lessons_for(treatments, sample, tokenizer, seed)
 
+    def prepare(self, pairs: Iterable[Sequence[str]]) -> Iterator[tuple[str, str]]:
+        """Training pairs as the model will read and write them: without their markup.
+
+        A model that is trained on placeholders and tags writes some of its own.
+        """
+        read = _survey.without_invisible if self.drop_invisible else str
+        return (_masked(self, (read(source), target)) for source, target in pairs)
+
     def get_config(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
@@ -119,4 +129,16 @@ def lessons_for(
     if not treatments.taught:
         return []
     lexicon = Lexicon(sample, tokenizer.model)
-    return slot_lessons(sample, lexicon, seed) + lexicon.entries() * treatments.trim_repeats
+    lessons = [_masked(treatments, pair) for pair in slot_lessons(sample, lexicon, seed)]
+    return lessons + lexicon.entries() * treatments.trim_repeats
+
+
+def _masked(treatments: Treatments, pair: _survey.TextPair) -> _survey.TextPair:
+    if not (treatments.keep_markup and treatments.taught):
+        return pair
+    return without_markup(pair, _escapes(treatments.conventions.words))
+
+
+@functools.lru_cache(maxsize=1)
+def _escapes(words: str) -> frozenset[str]:
+    return frozenset(word for word in words.split() if word.startswith("&"))
