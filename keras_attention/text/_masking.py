@@ -26,11 +26,13 @@ def without_markup(pair: TextPair, known: Collection[str]) -> TextPair:
     if not (spans or signs or any(map(pattern(_rules.TAG).fullmatch, source))):
         return pair
 
-    slots = list(_slots_for(spans, pair[0]))
     # A translator may have changed a span, as for a link to the same page in another language.
     changed = iter([x for x in target if _is_placeholder(x) and x not in source and x[0] != "&"])
-    in_target = [x if x in target else next(changed, x) for x in spans]
-    return _hidden(pair[0], spans, slots, signs), _hidden(pair[1], in_target, slots, signs)
+    written = [x if x in target else next(changed, "") for x in spans]
+    # One that the target lacks stays as it is, or the model would learn to drop slots.
+    spans, written = list(itertools.compress(spans, written)), list(filter(None, written))
+    slots = list(_slots_for(spans, pair[0]))
+    return _hidden(pair[0], spans, slots, signs), _hidden(pair[1], written, slots, signs)
 
 
 def _is_placeholder(atom: str) -> bool:

@@ -15,7 +15,6 @@ CASES = [
     (("%(a)s by {b}", "{b}: „%(a)s“"), ("\1 by \2", "\2: „\1“")),
     (("%s has %d of %s", "%s hat %d von %s"), ("\1 has \5 of \2", "\1 hat \5 von \2")),
     (("See a.com/en now", "Siehe a.com/de"), ("See \1 now", "Siehe \1")),
-    (("Hello $name", "Hallo"), ("Hello \1", "Hallo")),
     (('A <a href="%(u)s">dog</a>.', 'Ein <a href="%(u)s">Hund</a>.'), ("A dog.", "Ein Hund.")),
     (("**A** [dog](x.md) [runs]", "**Ein** [Hund](x.md)"), ("A dog [runs]", "Ein Hund")),
     (("Done 🎉 now[1]", "Fertig 🎉 jetzt[1]&nbsp;!"), ("Done now", "Fertig jetzt &nbsp;!")),
@@ -30,6 +29,12 @@ def test_both_sides_get_the_slots_that_the_graph_gives_the_source(pair, expected
     atoms = find_atoms(tf.constant(pair[:1]), 99, on, TAUGHT.conventions)
     read = tf.strings.reduce_join(tf.where(atoms.spaced, " ", "") + atoms.read)
     assert read.numpy().decode().split() == expected[0].split()
+
+
+def test_a_span_that_the_target_lacks_gets_no_slot():
+    assert list(TAUGHT.prepare([("Hello $name, {x}", "Hallo {x}")])) == [
+        ("Hello $name, \1", "Hallo \1")
+    ]
 
 
 @pytest.mark.parametrize("off", ["keep_markup", "taught"])
