@@ -6,8 +6,9 @@ tokenize: none
 runs:
   recurrent:
     epochs: 24
-    dropout: 0.4
+    dropout: 0.3
     batch_tokens: 2048
     learning_rate: 0.004
     softmax_share: 0.3
+    consistency: 2
     precision: auto
