@@ -26,6 +26,7 @@ from keras_attention.models import (
     _real_tokens,
     _training_data,
 )
+from keras_attention.models._consistency import mean_divergence
 from keras_attention.models._copying import Copy, check_copying
 from keras_attention.models._projection import EveryId, VocabularyProjection
 from keras_attention.models._reinforce import Reinforce, needs_reward
@@ -171,7 +172,7 @@ class Seq2Seq(keras.Model):
         self.scheduled_sampling = share
         self.sampler = Sampler(share) if share else None
         self._format_version = version
-        self._has_plain_loss = False
+        self._has_plain_loss, self._consistency = False, 0.0
         self._compiled_searches = loops.Compiled()
 
     @property
@@ -199,13 +200,29 @@ class Seq2Seq(keras.Model):
         loss: Any = None,
         loss_weights: Any = None,
         *args: Any,
+        consistency: float = 0.0,
         **kwargs: Any,
     ) -> None:
         """Keras's `compile`. On TensorFlow, `fit` skips the padding if the loss is Keras's sparse
-        cross-entropy from logits or `recipe.SmoothedCrossentropy`."""
+        cross-entropy from logits or `recipe.SmoothedCrossentropy`.
+
+        With `consistency`, training runs each batch twice, with different dropout. The loss is the
+        mean of `L_i + consistency · KL(p_j ‖ p_i)` over the two passes, where the other pass `j`
+        is held fixed (after Liang et al. 2021).
+        """
+        if checks.non_negative("consistency", consistency) and self.sampler is not None:
+            raise InputError(
+                "`consistency` compares two passes over one target, so it goes without "
+                "`scheduled_sampling`."
+            )
         super().compile(optimizer, loss, loss_weights, *args, **kwargs)
+        self._consistency = float(consistency)
         # A subclass may have a `call` or a `compute_loss` of its own.
-        self._has_plain_loss = type(self) is Seq2Seq and loss_weights is None
+        self._has_plain_loss = type(self) is Seq2Seq and loss_weights is None and not consistency
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        return config | {"consistency": self._consistency} if self._consistency else config
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """Keras restores no optimizer for a class with its own `compile`, unless it has this."""
@@ -218,6 +235,22 @@ class Seq2Seq(keras.Model):
         if loss and _real_tokens.can_step(self, arguments[-1]):
             return _real_tokens.train_step(self, self._markers, loss, arguments[-1])
         return super().train_step(*arguments)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        """Keras's loss, and in training any `consistency` that `compile` was given."""
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        if not (training and self._consistency):
+            return loss
+        again = self(x, training=True)
+        loss = (loss + super().compute_loss(x, y, again, sample_weight, training)) / 2
+        return loss + self._consistency * mean_divergence(y_pred, again, sample_weight)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if origin(y_pred)[1] is None:  # JAX's gradient returns the logits without their mask

@@ -8,7 +8,8 @@ import pytest
 
 from keras_attention import models, recipe
 from keras_attention.models import _real_tokens
-from tests.support.tensors import assert_close, normal, randomise
+from tests.support.equations import log_softmax
+from tests.support.tensors import assert_close, normal, randomise, to_numpy
 
 SOURCE = np.array([[4, 5, 6, 0, 0], [0, 7, 0, 0, 0], [0, 0, 0, 0, 0]])
 TARGET = np.array([[2, 5, 3, 0, 0], [2, 6, 8, 4, 0], [2, 0, 0, 0, 0]])
@@ -72,6 +73,28 @@ def test_skipping_the_padding_makes_the_updates_and_logs_of_keras(make, loss):
         ours = fitted(make, loss)
     with mock.patch.object(_real_tokens, "can_step", return_value=False):
         assert_close(ours, fitted(make, loss), 1e-4)
+
+
+def test_the_consistency_loss_equals_its_equation_and_is_saved(tmp_path):
+    model, inputs, real = randomise(regularized()), [SOURCE, TARGET], LABELS > 0
+    model.compile("sgd", Sparse(from_logits=True), consistency=2.0)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    other = randomise(regularized(), seed=1)(inputs)  # stands in for a pass with other dropout
+    p, q = (log_softmax(to_numpy(x))[real] for x in (other, model(inputs)))
+    nll = -(p + q)[np.arange(real.sum()), LABELS[real]].mean() / 2
+    divergence = ((np.exp(p) - np.exp(q)) * (p - q)).sum(-1).mean() / 2
+    penalty = 0.1 * np.square(to_numpy(model.decoder.cell.output_dense.kernel)).sum()
+    assert_close(model.compute_loss(inputs, LABELS, other), nll + 2 * divergence + penalty, 1e-4)
+    assert loaded.get_compile_config()["consistency"] == 2
+
+
+def test_consistency_counts_in_training_alone():
+    keras.utils.set_random_seed(0)
+    model = randomise(models.cho(9, 9, units=4, dropout=0.5))
+    model.compile(keras.optimizers.SGD(1e-9), Sparse(from_logits=True), consistency=1e5)
+    batch = ([SOURCE, TARGET], LABELS)
+    assert model.test_on_batch(*batch) < 10 < model.train_on_batch(*batch) / 10
 
 
 class OwnLoss(Sparse):
