@@ -21,27 +21,44 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("repeatable")
 
 
+_SHARED_OUT = ("tests/layers/", "tests/models/", "tests/search/")
+
+
 def pytest_addoption(parser):
-    text = "run one in N of each test's parameter sets, and at least one"
+    text = "of the layers, models and search, run one in N of each test's cases, and at least one"
     parser.addoption("--one-in", type=int, default=1, metavar="N", help=text)
+    text = "run the cases that --one-in leaves, and one in N of the tests that have only one"
+    parser.addoption("--others", action="store_true", help=text)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """Each test starts at another place, so that a case meets some of the checks."""
     tests, step = collections.defaultdict(list), config.getoption("one_in")
+    on_tensorflow = os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow"
     for item in items:
-        tests[item.nodeid.partition("[")[0]].append(item)
-    kept = {
-        item
-        for name, sets in tests.items()
-        for item in sets[zlib.crc32(name.encode()) % min(step, len(sets)) :: step]
-    }
-    items[:] = [item for item in items if item in kept]
+        whole = on_tensorflow and item.get_closest_marker("every_case")
+        if item.nodeid.startswith(_SHARED_OUT) and not whole:
+            tests[item.nodeid.partition("[")[0]].append(item)
+    dropped = set()
+    for name, cases in tests.items():
+        turn = zlib.crc32(name.encode())
+        share = set(cases[turn % min(step, len(cases)) :: step])
+        if not config.getoption("others"):
+            dropped |= set(cases) - share
+        elif cases[1:] or turn % step:
+            dropped |= share
+    items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_itemcollected(item):
+    if "trained_run" in getattr(item, "fixturenames", ()):  # so that CI trains it only once
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "tensorflow: skipped on Keras's other backends")
+    config.addinivalue_line("markers", "every_case: on TensorFlow, --one-in keeps all its cases")
 
 
 def pytest_collection_finish():

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from keras_attention.text import _rules
 from keras_attention.text._survey import TextPair, pattern
 
-_MAY_HAVE_MARKUP = rf"[%{{$@#<`&*\[\p{{So}}\U0001f000-\U0001faff\ufe0f]|\S[.:][/\p{{L}}]"
+_MAY_HAVE_MARKUP = r"[%{$@#<`&*\[\p{So}\U0001f000-\U0001faff\ufe0f]|\S[.:][/\p{L}]"
 _LINK_START = rf"\[(?=[^\[\]]*{_rules.LINK_END})"
 _QUOTE = "|".join(_rules.QUOTE_ENTITIES.values())
 

@@ -34,7 +34,6 @@ def test_a_short_source_gets_its_whole_long_target(run):
     assert json.loads((run / "result.json").read_text())["chrf"] == pytest.approx(100)
 
 
-@exporting_only("serving_default")
 def test_the_flag_cuts_it_and_that_is_reported(run, tmp_path):
     flags = ("--max-output-length", 5, "--beam", 1)
     finished = succeed("translate", run, run.parent / "red", *flags)

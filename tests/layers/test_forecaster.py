@@ -50,6 +50,7 @@ TestChecklist = checklist(
         zero_at_padding=False,
         turn=0,
     ),
+    reloads_on=["torch"],
 )
 
 

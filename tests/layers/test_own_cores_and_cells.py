@@ -54,6 +54,7 @@ TestChecklist = checklist(
     ),
     Case("own_decoder", lambda: own_parts.Summing(4), DECODING, WEIGHTS, turn=2),
     modules=[own_parts.__name__],
+    reloads_on=["jax"],
 )
 
 

@@ -38,4 +38,5 @@ TestLayers = checklist(
         always_float32=True,
     ),
     Case("baseline", layers.BaselineNetwork, STATE, turn=4),
+    reloads_on=["jax"],
 )

@@ -50,6 +50,7 @@ TestChecklist = checklist(
     decoder_case(
         "decoder", lambda: layers.TransformerDecoder(6, 2, 2, dropout=0.2, seed=0), turn=2
     ),
+    reloads_on=["torch"],
 )
 
 

@@ -355,10 +355,11 @@ def _in_two_groups(cases, number):
     return pytest.mark.parametrize("group", [group for group in groups if group.values[0]])
 
 
-def checklist(*cases, modules=()):
+def checklist(*cases, modules=(), reloads_on=("jax", "torch")):
     """A test class that runs every check on every case. Give it a name that starts with `Test`.
 
     `modules` are imported by the process that reloads, to register a test's own classes.
+    `reloads_on` names the other backends that load a file of TensorFlow's.
     """
 
     class Checklist:
@@ -374,7 +375,7 @@ def checklist(*cases, modules=()):
 
         @pytest.mark.slow
         @pytest.mark.tensorflow
-        @pytest.mark.parametrize("backend", ["jax", "torch"])
+        @pytest.mark.parametrize("backend", reloads_on)
         def test_reloads_on_another_backend(self, backend, tmp_path):
             _reload(
                 [x for x in cases if _is_quick(x, 0) or not x.pairwise], tmp_path, backend, modules
