@@ -19,6 +19,8 @@ from keras_attention.translation import _tokens
 
 _MODEL_FILE = "sentencepiece.model"
 _ENCODED_AT_ONCE = 1024
+# Before 2.22, setting a random seed destroys every tokenizer that was made outside a graph.
+_SURVIVES_SEEDING = tuple(map(int, tensorflow_text.__version__.split(".")[:2])) >= (2, 22)
 
 
 @serializable
@@ -82,9 +84,16 @@ class Tokenizer(keras.Layer):
         self.vocab_size, self.has_bytes = len(pieces), "<0x00>" in pieces
         self.first_byte = pieces.index("<0x00>") if self.has_bytes else 0
         self.has_unknowns = self.vocab_type in ("word", "char")
-        self.sentencepiece = tensorflow_text.SentencepieceTokenizer(
-            model, tf.string if self.has_unknowns else tf.int32
-        )
+        self._sentencepiece = self._new_sentencepiece() if _SURVIVES_SEEDING else None
+
+    def _new_sentencepiece(self) -> tensorflow_text.SentencepieceTokenizer:
+        out_type = tf.string if self.has_unknowns else tf.int32
+        return tensorflow_text.SentencepieceTokenizer(self.model, out_type)
+
+    @property
+    def sentencepiece(self) -> tensorflow_text.SentencepieceTokenizer:
+        """The tokenizer of tensorflow-text that does the work."""
+        return self._sentencepiece or self._new_sentencepiece()
 
     def __call__(self, texts: Any, **kwargs: Any) -> Tensor:
         is_tensor = tf.is_tensor(texts) or isinstance(texts, keras.KerasTensor)

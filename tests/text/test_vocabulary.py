@@ -256,3 +256,19 @@ def test_single_korean_words_are_read_in_letters_and_written_in_syllables():
     ids = tokenizer([new, unicodedata.normalize("NFD", new)]).numpy()
     assert pieces_of(tokenizer.model, new) == ["▁", *unicodedata.normalize("NFD", new)]
     assert (ids[0] == ids[1]).all() and list(tokenizer.decode(ids)) == [new] * 2
+
+
+@pytest.mark.parametrize("survives", [True, False], ids=["kept", "made_at_each_use"])
+def test_a_tokenizer_works_after_a_random_seed_is_set(survives, monkeypatch):
+    import keras
+    import tensorflow as tf
+
+    from keras_attention.translation import Tokenizer, _tokenizer
+
+    monkeypatch.setattr(_tokenizer, "_SURVIVES_SEEDING", survives and _tokenizer._SURVIVES_SEEDING)
+    made = Tokenizer(learned("bpe"))
+    traced, texts = tf.function(made), tf.constant(["a dog"])
+    expected = [*sentencepiece.SentencePieceProcessor(model_proto=made.model).encode("a dog"), END]
+    for _ in range(2):
+        assert made(texts).numpy().tolist() == traced(texts).numpy().tolist() == [expected]
+        keras.utils.set_random_seed(0)
