@@ -7,9 +7,8 @@ from queue import SimpleQueue
 import grpc
 import pytest
 import tensorflow as tf
-from google.protobuf import json_format, message_factory
+from google.protobuf import descriptor_pool, json_format, message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from tensorflow_serving.apis import model_service_pb2, prediction_service_pb2
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from keras_attention.errors import InputError
@@ -24,8 +23,8 @@ from tests.support.native import run_native
 from tests.support.shared import shared_path
 
 SERVICES = {
-    **model_service_pb2.DESCRIPTOR.services_by_name,
-    **prediction_service_pb2.DESCRIPTOR.services_by_name,
+    name: descriptor_pool.Default().FindServiceByName(f"tensorflow.serving.{name}")
+    for name in ("ModelService", "PredictionService")
 }
 
 

@@ -1,20 +1,17 @@
 """The service on a gRPC port."""
 
 import contextlib
+import importlib
 import math
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import grpc
-from google.protobuf import message_factory
+from google.protobuf import descriptor_pool, message_factory
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from tensorflow_serving.apis import (
-    model_service_pb2,
-    model_service_pb2_grpc,
-    prediction_service_pb2,
-)
+from tensorflow_serving.apis import model_service_pb2_grpc
 
 from keras_attention.serving._deadlines import deadline_in
 from keras_attention.serving._server import _transport
@@ -23,10 +20,19 @@ from keras_attention.serving._server._jobs import Caller, stopping
 from keras_attention.serving._server._service import Service
 
 _REFUSING_SECONDS = 0.3
-# Reflection describes only what is imported, and the stubs do not import these two modules.
+
+
+def _service_of(module: str, name: str) -> Any:
+    """Reflection describes only what is imported, and the stubs do not import these modules."""
+    # In tensorflow-serving-api 2.20 they fail under protobuf 5, once they have registered.
+    with contextlib.suppress(AttributeError):
+        importlib.import_module(f"tensorflow_serving.apis.{module}_pb2")
+    return descriptor_pool.Default().FindServiceByName(f"tensorflow.serving.{name}")
+
+
 _SERVICES = {
-    **model_service_pb2.DESCRIPTOR.services_by_name,
-    **prediction_service_pb2.DESCRIPTOR.services_by_name,
+    "ModelService": _service_of("model_service", "ModelService"),
+    "PredictionService": _service_of("prediction_service", "PredictionService"),
 }
 
 
