@@ -8,6 +8,7 @@ import grpc
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import tensor_pb2
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 from tensorflow_serving.apis import (
     get_model_metadata_pb2,
     get_model_status_pb2,
@@ -103,8 +104,9 @@ class FakeServer(
         names = ["serving_default", "other", "__saved_model_init_op"]
         reply = get_model_metadata_pb2.GetModelMetadataResponse()
         reply.model_spec.version.value = 7
+        signatures = dict.fromkeys(names, SignatureDef(**signature))
         reply.metadata["signature_def"].Pack(
-            get_model_metadata_pb2.SignatureDefMap(signature_def=dict.fromkeys(names, signature))
+            get_model_metadata_pb2.SignatureDefMap(signature_def=signatures)
         )
         return reply
 

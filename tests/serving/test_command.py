@@ -158,7 +158,9 @@ def reflected_methods(address):
 
 
 def use_and_stop(process, rest):
-    assert process.stderr.readline() == "loaded m version 1\n"
+    of_tensorflow_2_20 = "WARNING: All log messages|.* MLIR V1 optimization pass is not enabled"
+    first = next(x for x in process.stderr if not re.match(of_tensorflow_2_20, x))
+    assert first == "loaded m version 1\n"
     announced = re.fullmatch(r"serving gRPC on (127.0.0.1:\d+)\n", process.stderr.readline())
     assert process.stderr.readline() == f"serving REST and a page on http://{rest}\n"
     assert {"Predict", "GetModelStatus", "Check"} <= reflected_methods(announced[1])

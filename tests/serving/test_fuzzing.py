@@ -8,6 +8,7 @@ from collections import Counter
 import grpc
 import pytest
 from google.protobuf.message import DecodeError
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
@@ -101,7 +102,7 @@ def damaged_request(rng):
         values = {"string": [b"", b"\xff"], "bool": [True]}.get(signature, [1, -1, 2**31 - 1])
         tensor[field] = rng.choices(values, k=rng.randrange(3))
     spec = {"name": "echo", "signature_name": signature}
-    request = PredictRequest(model_spec=spec, inputs={"x": tensor})
+    request = PredictRequest(model_spec=spec, inputs={"x": TensorProto(**tensor)})
     try:
         return PredictRequest.FromString(damage_bytes(request.SerializeToString(), rng))
     except DecodeError:
