@@ -8,7 +8,7 @@ import grpc
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import tensor_pb2
-from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 from tensorflow_serving.apis import (
     get_model_metadata_pb2,
     get_model_status_pb2,
@@ -97,14 +97,14 @@ class FakeServer(
     def GetModelMetadata(self, request, context):
         self._receive(request, context)
         shape = {"dim": [{"size": -1}, {"size": 2}]}
-        signature = {
-            "inputs": {name: {"dtype": t, "tensor_shape": shape} for name, t in self.types.items()},
-            "outputs": {"x": {"dtype": "DT_BFLOAT16", "tensor_shape": {"unknown_rank": True}}},
-        }
+        signature = SignatureDef(
+            inputs={x: TensorInfo(dtype=t, tensor_shape=shape) for x, t in self.types.items()},
+            outputs={"x": TensorInfo(dtype="DT_BFLOAT16", tensor_shape={"unknown_rank": True})},
+        )
         names = ["serving_default", "other", "__saved_model_init_op"]
         reply = get_model_metadata_pb2.GetModelMetadataResponse()
         reply.model_spec.version.value = 7
-        signatures = dict.fromkeys(names, SignatureDef(**signature))
+        signatures = dict.fromkeys(names, signature)
         reply.metadata["signature_def"].Pack(
             get_model_metadata_pb2.SignatureDefMap(signature_def=signatures)
         )
