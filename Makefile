@@ -18,7 +18,7 @@ demo: $(VENV)/.installed
 	$(BIN)/keras-attention demo
 
 test: $(VENV)/.installed
-	$(PYTEST) -m "not slow" --one-in 3
+	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.backends $(VENV)/.stock-libraries
 	$(PYTEST) -m slow
@@ -28,7 +28,7 @@ test-all: test test-slow test-backends
 test-backends: $(VENV)/.backends
 	KERAS_BACKEND=jax $(QUICK_COMPILER) $(PYTEST) $(PORTABLE_TESTS) -k "$(LIGHT)" --one-in 5
 	KERAS_BACKEND=torch $(PYTEST) $(PORTABLE_TESTS) --one-in 2
-	PYTHONPATH=$(abspath $(VENV))/oldest-keras $(PYTEST) $(PORTABLE_TESTS) --one-in 3 --others
+	PYTHONPATH=$(abspath $(VENV))/oldest-keras $(PYTEST) $(PORTABLE_TESTS) --one-in 5
 
 test-installs: $(VENV)/.installed
 	$(BIN)/pytest -q tests/packaging/full_installs.py

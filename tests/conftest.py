@@ -20,35 +20,38 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("repeatable")
 
-
-_SHARED_OUT = ("tests/layers/", "tests/models/", "tests/search/")
+_LEFT_OUT = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser):
-    text = "of the layers, models and search, run one in N of each test's cases, and at least one"
+    text = "for another backend or Keras: run one in N of each test's cases, and at least one"
     parser.addoption("--one-in", type=int, default=1, metavar="N", help=text)
-    text = "run the cases that --one-in leaves, and one in N of the tests that have only one"
-    parser.addoption("--others", action="store_true", help=text)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """Each test starts at another place, so that a case meets some of the checks."""
     tests, step = collections.defaultdict(list), config.getoption("one_in")
-    on_tensorflow = os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow"
     for item in items:
-        whole = on_tensorflow and item.get_closest_marker("every_case")
-        if item.nodeid.startswith(_SHARED_OUT) and not whole:
-            tests[item.nodeid.partition("[")[0]].append(item)
-    dropped = set()
+        tests[item.nodeid.partition("[")[0]].append(item)
+    kept = set()
     for name, cases in tests.items():
-        turn = zlib.crc32(name.encode())
-        share = set(cases[turn % min(step, len(cases)) :: step])
-        if not config.getoption("others"):
-            dropped |= set(cases) - share
-        elif cases[1:] or turn % step:
-            dropped |= share
-    items[:] = [item for item in items if item not in dropped]
+        kept.update(cases[zlib.crc32(name.encode()) % min(step, len(cases)) :: step])
+    if left_out := [item for item in items if item not in kept]:
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item in kept]
+        getattr(config, "workeroutput", {})["left_out"] = len(left_out)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """pytest-xdist does not count what its workers deselect."""
+    node.config.stash[_LEFT_OUT] = getattr(node, "workeroutput", {}).get("left_out", 0)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if count := config.stash.get(_LEFT_OUT, 0):
+        terminalreporter.write_line(f"{count} cases deselected by --one-in")
 
 
 def pytest_itemcollected(item):
@@ -58,7 +61,6 @@ def pytest_itemcollected(item):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "tensorflow: skipped on Keras's other backends")
-    config.addinivalue_line("markers", "every_case: on TensorFlow, --one-in keeps all its cases")
 
 
 def pytest_collection_finish():

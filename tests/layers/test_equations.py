@@ -16,7 +16,6 @@ from tests.support.tensors import (
     with_padding,
 )
 
-pytestmark = pytest.mark.every_case
 LONG_MASK = np.hstack([MEMORY_MASK] * 3)
 
 
