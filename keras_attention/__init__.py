@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from keras_attention.models._loading import load_model
     from keras_attention.training._api import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "attention_details",
     "attention_weights",

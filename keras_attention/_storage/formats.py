@@ -6,7 +6,7 @@ from pathlib import Path
 
 from keras_attention.errors import InputError
 
-VERSION = 2
+VERSION = 3
 """Of `.keras` files, run directories and exports. A layer's config without one has version 1."""
 
 RUN_MODEL = "model.keras"
