@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from keras_attention import layers, models, recipe, scores, search, translation, windows
     from keras_attention.export import export_model
+    from keras_attention.layers._padding.checking import check_padding
     from keras_attention.models._inspection import attention_details, attention_weights
     from keras_attention.models._loading import load_model
     from keras_attention.training._api import train
@@ -19,6 +20,7 @@ __version__ = "0.3.0"
 __all__ = [
     "attention_details",
     "attention_weights",
+    "check_padding",
     "export_model",
     "layers",
     "load_model",
@@ -34,6 +36,7 @@ __all__ = [
 _FUNCTION_HOMES = {
     "attention_details": "models._inspection",
     "attention_weights": "models._inspection",
+    "check_padding": "layers._padding.checking",
     "export_model": "export",
     "load_model": "models._loading",
     "train": "training._api",

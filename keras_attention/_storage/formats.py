@@ -1,8 +1,12 @@
 """What is stored on disk: the format's version, and where the files of runs and exports lie."""
 
+import contextlib
+import contextvars
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from keras_attention.errors import InputError
 
@@ -12,6 +16,7 @@ VERSION = 3
 RUN_MODEL = "model.keras"
 EXPORT_WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")
 _EXPORT_DESCRIPTION = Path("assets.extra", "keras_attention.json")
+_BEING_READ = contextvars.ContextVar[int | None]("format_version", default=None)
 
 
 def require_readable(what: object, version: int) -> None:
@@ -20,6 +25,24 @@ def require_readable(what: object, version: int) -> None:
             f"{what} has format version {version}, and this release reads up to {VERSION}. "
             "Upgrade keras-attention-layers."
         )
+
+
+@contextlib.contextmanager
+def reading(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Gives a config without its version, which constructors then get from `being_read`."""
+    # Format 2 left both keys out for a subclass without `**kwargs`.
+    unmarked = being_read() or (1 if "trainable" in config else 2)
+    version = config.get("format_version", unmarked)
+    require_readable(f"The layer {config.get('name')!r}", version)
+    token = _BEING_READ.set(version)
+    try:
+        yield {key: value for key, value in config.items() if key != "format_version"}
+    finally:
+        _BEING_READ.reset(token)
+
+
+def being_read() -> int | None:
+    return _BEING_READ.get()
 
 
 def mark_export(directory: Path) -> None:

@@ -16,6 +16,7 @@ from keras_attention.layers._attention.presets import (
 )
 from keras_attention.layers._base_decoder import BaseDecoder, Step
 from keras_attention.layers._forecaster import Forecaster
+from keras_attention.layers._padding.wrappers import Masked, PerSegment
 from keras_attention.layers._recurrent.cell import Cell, StepContext
 from keras_attention.layers._recurrent.cells import BahdanauCell, ChoCell, LuongCell
 from keras_attention.layers._recurrent.decoder import Decoder
@@ -49,8 +50,10 @@ __all__ = [
     "LocalPAttention",
     "LocationNetwork",
     "LuongCell",
+    "Masked",
     "Memory",
     "MultiplicativeAttention",
+    "PerSegment",
     "RecurrentEncoder",
     "Step",
     "StepContext",

@@ -86,8 +86,6 @@ class BaseDecoder(SequenceLayer):
         `(batch, target, units)`.
     """
 
-    _MASKS = (("inputs", "inputs_mask"), ("memory", "memory_mask"))
-
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_masking = True

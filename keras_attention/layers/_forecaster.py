@@ -76,7 +76,6 @@ class Forecaster(SequenceLayer):
         The predictions, `(batch, horizon or target, width)`.
     """
 
-    _MASKS = (("inputs", "inputs_mask"), ("memory", "memory_mask"))
     _PARTS = ("decoder", "scheduled_sampling")
 
     def __init__(

@@ -5,10 +5,8 @@ from `clone_model` would leave its nodes on the user's layers, and could not see
 """
 
 import collections
-import contextlib
 import inspect
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -17,12 +15,12 @@ from keras import ops
 
 from keras_attention._core.graphs import layer_paths
 from keras_attention._core.tensors import Nest, Tensor
+from keras_attention._core.watching import as_arrays, watching
 from keras_attention.errors import InputError
-from keras_attention.layers import BaseDecoder, Forecaster
+from keras_attention.layers import BaseDecoder, Forecaster, PerSegment
 from keras_attention.layers._sequence_layer import SequenceLayer
 
 _FLAG, _DETAILS_FLAG = "return_attention_scores", "return_attention_details"
-_ONE_AT_A_TIME = threading.RLock()
 
 _Details = dict[str, np.ndarray]
 
@@ -45,7 +43,8 @@ def attention_weights(model: keras.Model, inputs: Nest) -> dict[str, np.ndarray]
 
     Returns:
         Float32 arrays by layer name, each shaped as under `return_attention_scores=True`.
-        `TimeDistributed` adds its time axis after the batch. Layers that share a name go by their
+        `PerSegment` and `TimeDistributed` add their axis after the batch.
+        Layers that share a name go by their
         paths, such as `"encoder/attention"`. The further memories and calls of a layer are
         `"name:1"`, `"name:2"` and so on, in the order in which Keras runs them; for parallel
         branches that need not be the order in which they were written.
@@ -69,14 +68,12 @@ def attention_details(model: keras.Model, inputs: Nest) -> dict[str, dict[str, n
         raise InputError(f"`model` must be a Keras model that is built. Received: {model!r}")
     paths = layer_paths(model)
     recorder = _Recorder()
-    # The scope keeps stateful layers and seeds from moving on.
-    with _ONE_AT_A_TIME, contextlib.ExitStack() as wrapped, keras.StatelessScope():
-        for layer in paths:
-            if _attends(layer):
-                wrapped.enter_context(_wrapping(layer, recorder.attend))
-            elif isinstance(layer, keras.layers.TimeDistributed):
-                wrapped.enter_context(_wrapping(layer, recorder.distribute))
-        model(_as_arrays(inputs, model), training=False)
+    stand_ins = {
+        x: recorder.distribute for x in paths if isinstance(x, keras.layers.TimeDistributed)
+    }
+    stand_ins |= {x: recorder.segment for x in paths if isinstance(x, PerSegment)}
+    with watching(stand_ins | {x: recorder.attend for x in paths if _attends(x)}):
+        model(as_arrays(inputs, model), training=False)
     if not recorder.calls:
         raise InputError(
             f"The model {model.name!r} runs no attention layer: none whose `call` takes `{_FLAG}`, "
@@ -126,6 +123,15 @@ class _Recorder:
             )
         return outputs
 
+    def segment(self, layer: keras.Layer, call: Callable[..., Any], bound: Any) -> Any:
+        """`PerSegment` calls its layer once, on the segments of all rows."""
+        outputs, inside = self._apart(call, bound)
+        leading = tuple(keras.tree.flatten(outputs)[0].shape[:2])
+        for inner, calls in inside.items():
+            split = keras.tree.map_structure(lambda x: x.reshape(*leading, *x.shape[1:]), calls)
+            self.calls.setdefault(inner, []).extend(split)
+        return outputs
+
     def _apart(self, call: Callable[..., Any], bound: Any) -> tuple[Any, dict[Any, Any]]:
         """The results of a call, and what was recorded during it."""
         outside, self.calls = self.calls, {}
@@ -133,26 +139,6 @@ class _Recorder:
             return call(*bound.args, **bound.kwargs), self.calls
         finally:
             self.calls = outside
-
-
-@contextlib.contextmanager
-def _wrapping(layer: keras.Layer, stand_in: Callable[..., Any]) -> Iterator[None]:
-    """Send this thread's calls of `layer` through `stand_in`. Other threads notice nothing."""
-    call, thread, attributes = layer.call, threading.get_ident(), vars(layer)
-    own_call = attributes.get("call")
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() != thread:
-            return call(*args, **kwargs)
-        return stand_in(layer, call, inspect.signature(call).bind(*args, **kwargs))
-
-    attributes["call"] = wrapper
-    try:
-        yield
-    finally:
-        del attributes["call"]
-        if own_call is not None:
-            attributes["call"] = own_call
 
 
 def _attends(layer: keras.Layer) -> bool:
@@ -174,22 +160,6 @@ def _by_name(
         for name, arrays in named.items()
         for count, array in enumerate(arrays)
     }
-
-
-def _as_arrays(inputs: Nest, model: keras.Layer) -> Nest:
-    """`inputs`, with lists of numbers or strings turned into arrays."""
-
-    def convert(value: Any) -> Any:
-        is_plain = isinstance(value, list | tuple) and all(
-            map(np.isscalar, keras.tree.flatten(value))
-        )
-        return np.asarray(value) if is_plain else value
-
-    if isinstance(inputs, Mapping):
-        return {name: convert(value) for name, value in inputs.items()}
-    if isinstance(inputs, list | tuple) and len(getattr(model, "inputs", ())) > 1:
-        return list(map(convert, inputs))
-    return convert(inputs)
 
 
 def _to_array(weights: Tensor) -> np.ndarray:

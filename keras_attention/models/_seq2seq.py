@@ -11,17 +11,18 @@ from keras import ops, tree
 
 from keras_attention._backend import loops
 from keras_attention._core import checks, reserved
-from keras_attention._core.graphs import origin
-from keras_attention._core.mask_recovery import WithMask
 from keras_attention._core.scheduled_sampling import Sampler, Share, checked_share
 from keras_attention._core.sublayers import deserialize_parts, serializable
 from keras_attention._core.tensors import Nest, Tensor
 from keras_attention._storage import formats
 from keras_attention.errors import InputError
 from keras_attention.layers._base_decoder import BaseDecoder, check_decoder
+from keras_attention.layers._padding.calls import origin
+from keras_attention.layers._padding.encoders import unwrapped
+from keras_attention.layers._padding.masks import WithMask
+from keras_attention.layers._padding.reader import building_a_part
 from keras_attention.models import (
     _decoding,
-    _encoding,
     _generation,
     _real_tokens,
     _training_data,
@@ -124,8 +125,7 @@ class Seq2Seq(keras.Model):
         scheduled_sampling: Share = 0.0,
         **kwargs: Any,
     ) -> None:
-        version = kwargs.pop("format_version", formats.VERSION)
-        formats.require_readable("This model", version)
+        version = formats.being_read() or formats.VERSION
         source_width = checks.optional_whole_number("source_width", source_width)
         source_padding_id = checks.whole_number("source_padding_id", source_padding_id, 0)
         check_decoder(decoder)
@@ -178,7 +178,7 @@ class Seq2Seq(keras.Model):
     @property
     def layers(self) -> list[keras.Layer]:
         """The parts as they were given, without the wiring. Files store weights by this list."""
-        return [_encoding.unwrapped(layer) for layer in super().layers]
+        return [unwrapped(layer) for layer in super().layers]
 
     def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Tensor:
         """The logits, given `[source_ids, target_ids]`."""
@@ -321,13 +321,14 @@ class Seq2Seq(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Seq2Seq":
-        with keras.saving.custom_object_scope(custom_objects or {}):
-            arguments = deserialize_parts({"format_version": 1, **config}, *_PARTS, "source_shape")
-        if arguments.pop("share_embeddings"):
-            arguments["source_embedding"] = arguments["target_embedding"]
-        if arguments["trainable"]:  # passing it on would thaw the parts that were saved frozen
-            del arguments["trainable"]
-        return cls(**arguments)
+        with formats.reading(config) as config:
+            with keras.saving.custom_object_scope(custom_objects or {}), building_a_part():
+                arguments = deserialize_parts(config, *_PARTS, "source_shape")
+            if arguments.pop("share_embeddings"):
+                arguments["source_embedding"] = arguments["target_embedding"]
+            if arguments["trainable"]:  # passing it on would thaw the parts that were saved frozen
+                del arguments["trainable"]
+            return cls(**arguments)
 
 
 def _target_of(inputs: Nest) -> Tensor:

@@ -7,12 +7,12 @@ import keras
 from keras import ops, tree
 
 from keras_attention._core import checks
-from keras_attention._core.graphs import is_graph, layer_paths
-from keras_attention._core.mask_recovery import RecoveredMask
+from keras_attention._core.graphs import layer_paths
 from keras_attention._core.tensors import Nest, Tensor
 from keras_attention.errors import InputError
+from keras_attention.layers._padding import encoders
+from keras_attention.layers._padding.calls import is_graph, named_inputs
 from keras_attention.layers._sequence_layer import SequenceLayer
-from keras_attention.models import _encoding
 from keras_attention.models._decoding import embed
 from keras_attention.models._sources import Source, Sources
 
@@ -40,7 +40,7 @@ def describe_sources(
             "`source_embedding` must be a `keras.layers.Embedding`, unless the source is floats "
             f"and `source_width` is given, or the encoder reads ids itself. Received: {embedding!r}"
         )
-    inputs = _named_inputs(encoder)
+    inputs = named_inputs(encoder)
     if not inputs or "padding_mask" in inputs:
         return Sources((ids,))
 
@@ -56,14 +56,6 @@ def describe_sources(
         return Source(name, x.shape[1:], x.dtype, _mask_value(encoder, x))
 
     return Sources(tuple(source_for(*pair) for pair in inputs.items()))
-
-
-def _named_inputs(encoder: keras.Layer) -> dict[str, Tensor]:
-    """In the order of `inputs`. A subclassed layer has none."""
-    inputs = getattr(encoder, "inputs", None) if isinstance(encoder, keras.Model) else None
-    structure = None if isinstance(encoder, keras.Sequential) or not inputs else encoder.input
-    names = {id(x): name for name, x in structure.items()} if isinstance(structure, dict) else {}
-    return {names.get(id(x), x.name): x for x in inputs or ()}
 
 
 def _mask_value(part: keras.Layer, read: Tensor | None = None) -> float | None:
@@ -93,17 +85,19 @@ def read_source(
     elif embedding is not None and version == 1:
         first = embedding(first)
     elif embedding is not None:
-        (first,), (mask,) = _encoding.run_masked(embedding, [first], None)
+        (first,), (mask,) = encoders.run_masked(embedding, [first], None)
 
     if version == 1:
-        outputs, masks = _encoding.run_as_in_format_1(embedding, encoder, inputs[0], first)
-    elif "padding_mask" in _named_inputs(encoder):
+        outputs, masks = encoders.run_as_in_format_1(embedding, encoder, inputs[0], first)
+    elif "padding_mask" in named_inputs(encoder):
         outputs, masks = [_run_pretrained(encoder, first, mask)], [mask]
     else:
-        outputs, masks = _encoding.run_masked(encoder, [first, *inputs[1:]], mask)
+        outputs, masks = encoders.run_masked(encoder, [first, *inputs[1:]], mask)
 
     pairs = [
-        _as_memory(x, own, mask) for x, own in zip(outputs, masks, strict=True) if len(x.shape) > 2
+        encoders.as_memory(x, own, mask, version)
+        for x, own in zip(outputs, masks, strict=True)
+        if len(x.shape) > 2
     ]
     if not pairs:
         raise InputError(
@@ -117,7 +111,7 @@ def read_source(
 
 def _run_pretrained(encoder: keras.Model, ids: Tensor, mask: Tensor) -> Tensor:
     """A backbone of keras-hub takes the ids, their `padding_mask`, and perhaps `segment_ids`."""
-    inputs = _named_inputs(encoder)
+    inputs = named_inputs(encoder)
     given = {"padding_mask": mask, "segment_ids": ops.zeros_like(ids)}
     if len(others := inputs.keys() - given.keys()) != 1:
         raise InputError(
@@ -129,18 +123,6 @@ def _run_pretrained(encoder: keras.Model, ids: Tensor, mask: Tensor) -> Tensor:
     if isinstance(outputs, dict) and _SEQUENCE_OUTPUT in outputs:
         return outputs[_SEQUENCE_OUTPUT]
     return max(tree.flatten(outputs), key=lambda x: len(x.shape))
-
-
-def _as_memory(output: Tensor, mask: Tensor | None, given: Tensor | None) -> tuple[Tensor, Tensor]:
-    """A grid of features is read row by row."""
-    if len(output.shape) == 3 and mask is not None:
-        return output, mask
-    memory = output
-    if len(output.shape) > 3:
-        memory = keras.layers.Reshape((-1, output.shape[-1]), dtype=output.dtype)(output)
-    if (mask := given if mask is None else mask) is None:
-        return memory, RecoveredMask()(memory, memory)
-    return memory, RecoveredMask()(mask, memory, earlier_mask=mask)
 
 
 def _join_directions(encoder: keras.Layer, state: list[Tensor]) -> list[Tensor]:

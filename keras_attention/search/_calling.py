@@ -1,8 +1,13 @@
 """What the callers of a search need to know of it."""
 
+import hashlib
+import pickle
 import random
 from collections.abc import Hashable
 from typing import Any
+
+import keras
+from keras import ops, tree
 
 from keras_attention.errors import InputError
 from keras_attention.search._strategies import Search
@@ -31,4 +36,14 @@ def draw_seed(search: Search) -> int:
 
 def cache_key(search: Search) -> Hashable:
     """A compiled search takes its seed as an input, so a new seed is no new search."""
-    return id(type(search)), repr({key: x for key, x in vars(search).items() if key != "seed"})
+    settings = {key: x for key, x in vars(search).items() if key != "seed"}
+    return type(search), *((path, _content(x)) for path, x in tree.flatten_with_path(settings))
+
+
+def _content(value: Any) -> Hashable:
+    """Equal only for equal settings. An array, or a mutable record, may have changed in place."""
+    if ops.is_tensor(value) or isinstance(value, keras.Variable):
+        value = ops.convert_to_numpy(value)
+    if isinstance(value, Hashable):
+        return type(value), value
+    return hashlib.sha256(pickle.dumps(value)).digest()

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from keras import ops
 
 from keras_attention._core import checks
-from keras_attention._core.sublayers import serializable
+from keras_attention._core.sublayers import deserialize_parts, serializable
 from keras_attention._core.tensors import MINUS_INFINITY, Shape, Tensor, gather_steps, gumbel_noise
 from keras_attention.errors import InputError
 
@@ -108,7 +108,7 @@ class Search:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**config)
+        return cls(**deserialize_parts(config, *config))
 
 
 @serializable

@@ -1,16 +1,15 @@
 """Whatever the encoder is made of, a row's result does not depend on its padding."""
 
-import warnings
-
 import keras
 import numpy as np
 import pytest
 from keras import layers as builtin
-from keras import ops
 
 import keras_attention
 from keras_attention import layers, models, search
-from keras_attention.errors import PaddingWarning
+from keras_attention._core.graphs import layer_paths
+from keras_attention.errors import InputError, PaddingWarning
+from tests.support import pieces
 from tests.support.tensors import assert_close, normal, randomise, to_numpy, with_padding
 
 pytestmark = pytest.mark.filterwarnings("error:.*(mask|padding)")
@@ -33,12 +32,6 @@ def residual():
     return keras.Model(inputs, states + builtin.MultiHeadAttention(2, 2)(states, states))
 
 
-@keras.saving.register_keras_serializable("a_user")
-class Halve(keras.Layer):
-    def call(self, inputs):
-        return ops.max_pool(inputs, 2, 2, "valid")
-
-
 ENCODERS = {
     "stacked": (lambda: keras.Sequential([both_ways(), both_ways()]), 8),
     "convolution": (convolution, 8),
@@ -50,7 +43,7 @@ ENCODERS = {
     "residual": (residual, 8),
     "nested": (lambda: keras.Sequential([keras.Sequential([convolution(2)]), residual()]), 4),
     "then_ours": (lambda: keras.Sequential([convolution(2), layers.RecurrentEncoder(4)]), 4),
-    "own_layer": (Halve, 4),
+    "own_layer": (pieces.HalveWithItsMask, 4),
 }
 
 
@@ -103,8 +96,9 @@ def test_it_trains_on_batches_of_any_length():
 
 
 class TwoConvolutions(keras.Layer):
-    def __init__(self):
+    def __init__(self, declares):
         super().__init__(name="mine")
+        self.supports_masking = declares
         self.first, self.second = convolution(), builtin.Conv1D(4, 3, 1, "same", name="second")
 
     def call(self, inputs):
@@ -112,6 +106,45 @@ class TwoConvolutions(keras.Layer):
 
 
 def test_a_subclassed_encoder_that_cannot_be_masked_inside_is_named():
-    with pytest.warns(PaddingWarning, match="'mine' takes no `mask`.*'second'"):
-        warnings.filterwarnings("ignore", ".*does not support masking")
-        assemble(TwoConvolutions())
+    with pytest.raises(InputError, match="through 'mine'.*supports_masking"):
+        assemble(TwoConvolutions(declares=False))
+    with pytest.warns(PaddingWarning, match="because of 'mine'"):
+        assemble(TwoConvolutions(declares=True))
+
+
+def test_a_layer_that_reads_all_steps_at_once_is_named():
+    with pytest.warns(PaddingWarning, match="because of 'norm'"):
+        assemble(keras.Sequential([builtin.GroupNormalization(1, name="norm"), both_ways()]))
+
+
+def test_the_layers_of_an_encoder_are_left_as_they_were():
+    encoder = keras.Sequential([both_ways(), builtin.TimeDistributed(builtin.Dense(4))])
+    before = {layer: layer.supports_masking for layer in layer_paths(encoder)}
+    assemble(encoder)([SOURCES, TARGETS])
+    assert {layer: layer.supports_masking for layer in before} == before
+
+
+@pytest.mark.parametrize("is_outside", [True, False])
+def test_images_of_unequal_width_are_as_they_are_alone(is_outside, tmp_path):
+    masking = builtin.Masking(-1.0)
+    convolutions = [builtin.Conv2D(3, 3, 2, "same", activation="tanh"), builtin.MaxPooling2D()]
+    encoder = keras.Sequential([masking] * (not is_outside) + convolutions)
+    parts = (layers.Decoder(layers.LuongCell(4)), masking if is_outside else None)
+    model = models.Seq2Seq(encoder, *parts, builtin.Embedding(7, 3), source_shape=(8, None, 1))
+    randomise(model).save(tmp_path / "model.keras")
+    model = keras_attention.load_model(tmp_path / "model.keras")
+    images, beam = (
+        [normal(8, x, 1, seed=x) for x in (5, 16, 11)],
+        search.Beam(2, min_length=2, max_length=2),
+    )
+    batch = np.stack(
+        [np.pad(x, [(0, 0), (0, 16 - x.shape[1]), (0, 0)], constant_values=-1) for x in images]
+    )
+    for image, logits in zip(images, to_numpy(model([batch, TARGETS])), strict=True):
+        grid = image[None]
+        for layer in model.encoder.layers[-2:]:
+            grid = layer(grid)
+        memory = to_numpy(grid).reshape(1, -1, 3)
+        states = model.decoder(model.target_embedding(TARGETS[:1]), memory, memory_mask=True)
+        assert_close(logits, model.projection(states)[0], 1e-4)
+    assert_close(model.generate(batch, beam).scores, model.generate(images, beam).scores, 1e-4)

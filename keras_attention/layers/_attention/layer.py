@@ -120,7 +120,6 @@ class Attention(SequenceLayer, DropoutLayer):
         without one.
     """
 
-    _MASKS = (("query", "query_mask"), ("key", "key_mask"), ("memory", "memory_mask"))
     _PARTS = ("score", "window")
 
     def __init__(

@@ -1,5 +1,6 @@
 """The contract between a decoder's step and the `Decoder` that runs it."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn, Self
@@ -158,9 +159,8 @@ class Cell(DropoutLayer):
         sets_it_afterwards = cell.attention is not None and not cell._was_given_attention  # noqa: SLF001
         if config.get("attention") is None or sets_it_afterwards:
             return cell
-        try:
+        keras.saving.deserialize_keras_object(config["attention"])  # so that its errors show
+        # Both halves work, so the whole can fail only if the subclass gives the base its own.
+        with contextlib.suppress(TypeError):
             return super().from_config(config)
-        except TypeError as error:
-            if "argument 'attention'" not in str(error):
-                raise
-            return cell  # it gives its own to the base
+        return cell

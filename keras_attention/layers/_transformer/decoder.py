@@ -10,6 +10,7 @@ from keras_attention._core import checks
 from keras_attention._core.base_layers import dropout_mask, times, weight_options
 from keras_attention._core.sublayers import fresh_copy, inherited, serializable
 from keras_attention._core.tensors import Nest, Shape, Tensor
+from keras_attention._storage import formats
 from keras_attention.errors import InputError
 from keras_attention.layers._attention.candidates import Memory
 from keras_attention.layers._attention.layer import Attention, check_attention
@@ -202,4 +203,5 @@ def _copy(attention: Attention, number: int) -> Attention:
     config = Attention.get_config(attention)  # without what a preset adds
     seed = None if attention.seed is None else attention.seed + number
     config.update(parts, seed=seed)
-    return Attention(**config)
+    with formats.reading(config) as arguments:
+        return Attention(**arguments)

@@ -1,0 +1,1 @@
+"""Which steps are padding: exact, or stopped with the remedy, and never guessed."""

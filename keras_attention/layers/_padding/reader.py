@@ -1,0 +1,200 @@
+"""The base of the layers that read padded tensors: each mask is right, stopped or warned of."""
+
+import contextlib
+import contextvars
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from keras import ops, tree
+
+from keras_attention._core.graphs import layer_paths
+from keras_attention._core.subclassing import call_parameters
+from keras_attention._core.tensors import Tensor
+from keras_attention.errors import InputError, PaddingWarning
+from keras_attention.layers._padding import stored
+from keras_attention.layers._padding.calls import (
+    calls_behind,
+    finds_masks,
+    is_symbolic,
+    mask_parameters,
+    origin,
+)
+from keras_attention.layers._padding.effects import Known, Remedy
+from keras_attention.layers._padding.following import Pass
+from keras_attention.layers._padding.masks import Mask, Run, Sure, every_step
+from keras_attention.layers._padding.running import dropped_outside
+from keras_attention.layers._versioned import Versioned
+
+_IS_QUIET = contextvars.ContextVar("is_quiet", default=False)
+
+
+@contextlib.contextmanager
+def building_a_part() -> Iterator[None]:
+    """For a model that `Masked` will run: its own graph never runs, so its faults do not count."""
+    token = _IS_QUIET.set(True)
+    try:
+        with without_keras_warning():
+            yield
+    finally:
+        _IS_QUIET.reset(token)
+
+
+@contextlib.contextmanager
+def without_keras_warning() -> Iterator[None]:
+    """Where each mask that Keras says it destroys is put back."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*does not support masking")
+        yield
+
+
+class MaskReader(Versioned):
+    """In a functional or `Sequential` model, it makes each mask an edge of the graph."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        vars(self).update(awaits_masks=None, checked_in=set())  # past Keras, which would track it
+
+    @property
+    def mask_names(self) -> dict[str, str]:
+        """The name of each sequence's mask, among the arguments of `call`."""
+        return mask_parameters(self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        names = list(call_parameters(type(self)))
+        given = dict(zip(names, args, strict=False)) | kwargs
+        read = {name: mask for name, mask in self.mask_names.items() if given.get(name) is not None}
+        sequences = tree.flatten([given[name] for name in read])
+        if any(getattr(x, "ragged", False) or hasattr(x, "row_splits") for x in sequences):
+            raise InputError(
+                f"The layer {self.name!r} takes no ragged tensor. Pad it with `x.to_tensor()`. Then "
+                "mark the padding with `Embedding(mask_zero=True)` or `Masking()`, or pass "
+                "`tf.sequence_mask(x.row_lengths())` as its mask."
+            )
+        unmasked = [name for name, mask in read.items() if given.get(mask) is None]
+        for name, mask in read.items():
+            if any(x is True for x in tree.flatten(given.get(mask))):
+                given[mask] = self._where_true(given[name], given[mask])
+        if any(map(is_symbolic, sequences)):
+            self._find_masks(given, unmasked)
+        elif self.awaits_masks or (self.awaits_masks is None and unmasked):
+            last = list(read)[-1] if "memory" not in read else "memory"
+            if self.awaits_masks or last in unmasked:
+                _warn(dropped_outside(self, tree.flatten(given[last])[0], read[last]))
+        args = (*(given.pop(name) for name in names[: len(args)]), *args[len(names) :])
+        return super().__call__(*args, **given)
+
+    def _where_true(self, sequences: Any, masks: Any) -> Any:
+        def fill(x: Tensor, mask: Any) -> Tensor:
+            x = x if is_symbolic(x) else ops.convert_to_tensor(x)
+            return Run()(every_step(lambda run: x, len(x.shape) - 1)) if mask is True else mask
+
+        if masks is True and not isinstance(sequences, list | tuple):
+            return fill(sequences, masks)
+        return list(map(fill, sequences, [True] * len(sequences) if masks is True else masks))
+
+    def _find_masks(self, given: dict[str, Any], unmasked: list[str]) -> None:
+        is_current, awaits = self.format_version > stored.LAST_VERSION, False
+        if is_current:
+            given |= _rewired({name: given[name] for name in unmasked})
+        for name, mask in self.mask_names.items():
+            if name in unmasked and all(map(is_symbolic, tree.flatten(given[name]))):
+                find = self._find if is_current else self._find_as_stored
+                masks = [find(x, mask) for x in tree.flatten(given[name])]
+                if any(x is not None for x in masks):
+                    given[mask] = tree.pack_sequence_as(given[name], masks)
+                awaits |= any(x is None for x in masks) and name != "query"
+            makers = (origin(x)[0] for x in tree.flatten(given.get(mask)) if is_symbolic(x))
+            awaits |= any(getattr(x and x.operation, "warning", None) is not None for x in makers)
+        self.awaits_masks = bool(self.awaits_masks or awaits)
+
+    def _find(self, x: Tensor, name: str) -> Tensor | None:
+        following = Pass()
+        (known,) = following.follow([x])
+        advice = (
+            f"Call {self.name!r} with `{name}=real`, a boolean tensor that is true at its real "
+            f"steps, or with `{name}=True` if all are real."
+        )
+        report(known, x, advice)
+        run = Run(warning=_damage(known, Sure.MAYBE))
+        if known.sure == Sure.MAYBE and known.lost and len(x.shape) > 2:
+            sources = (known.value, *following.awaited)
+            return run(Mask(sources, (), len(x.shape) - 1, Sure.MAYBE).then("awaiting"))
+        if not known.mask or not known.sure:
+            is_stale = origin(x)[1] is not None and len(x.shape) > 2
+            return self._where_true(x, True) if is_stale else None
+        if known.sure == Sure.MAYBE and known.attached and not run.warning:
+            return None
+        return run(self._fitted(known.mask, known, x))
+
+    def _fitted(self, mask: Mask, known: Known, x: Tensor) -> Mask:
+        """One flag for each vector of `x`."""
+        rank = max(len(x.shape) - 1, 1)
+        return (
+            mask.folded(rank)
+            if mask.rank >= rank
+            else mask.beside(known.value).then("spread", rank)
+        )
+
+    def _find_as_stored(self, x: Tensor, name: str) -> Tensor | None:
+        mask = stored.found_mask(x) if self.format_version > 1 else None
+        (known,) = Pass().follow([x])
+        if mask is None and known.sure == Sure.YES and not known.attached and len(x.shape) > 2:
+            _warn(
+                f"The layer {self.name!r} was saved by a release in which it got no mask here. "
+                "It keeps its results, and so reads the padding. To leave that out, build the "
+                "model again and give it these weights with `load_weights`."
+            )
+        return mask
+
+
+def report(known: Known, x: Tensor, advice: str) -> None:
+    """Stop if the steps of `x` cannot be followed, and warn if padding has reached real ones."""
+    stops = [trouble for trouble in known.troubles if trouble.remedy == Remedy.STOP]
+    stops += [known.lost] if known.lost and len(x.shape) > 2 else []
+    for layer, _, sure in stops:
+        if sure == Sure.YES and not _IS_QUIET.get():
+            raise InputError(
+                f"The padding cannot be followed through {layer.name!r}: no rule says what this "
+                f"`{type(layer).__name__}` does to the steps. {advice} If the layer is your own, "
+                "write `self.supports_masking = True` in its `__init__` if each step stays in its "
+                "place, or else give it a `compute_mask`."
+            )
+    _warn(_damage(known, Sure.YES))
+
+
+def _damage(known: Known, sure: Sure) -> str:
+    troubles = [x for x in (*known.troubles, known.lost) if x and x.sure == sure]
+    sentences = []
+    for remedy in (Remedy.MASKED, Remedy.REPLACE):
+        if names := dict.fromkeys(repr(x.layer.name) for x in troubles if x.remedy == remedy):
+            sentences.append(
+                f"A result can depend on how its row is padded, because of {' and '.join(names)}."
+            )
+            unfollowed = sure == Sure.MAYBE and remedy == Remedy.REPLACE
+            sentences.append(_WRAP_THE_MODEL if unfollowed else remedy.value)
+    return " ".join(sentences)
+
+
+_WRAP_THE_MODEL = "Its mask comes from outside its model, so put that model inside `layers.Masked`."
+
+
+def _warn(message: str) -> None:
+    if message and not _IS_QUIET.get():
+        warnings.warn(message, PaddingWarning, stacklevel=3)
+
+
+def _rewired(sequences: dict[str, Any]) -> dict[str, Any]:
+    """The same, made again from where a `TimeDistributed` around our layers lacks its mask."""
+    new: dict[int, Tensor] = {}
+    for call in calls_behind(list(filter(is_symbolic, tree.flatten(sequences)))):
+        layer, first, handed = call.operation, call.tensors[0], {}
+        is_distributed = isinstance(layer, keras.layers.TimeDistributed) and not call.tensors[1:]
+        if is_distributed and any(map(finds_masks, layer_paths(layer))):
+            (known,) = Pass().follow([new.get(id(first), first)])
+            if known.mask and known.sure == Sure.YES and known.mask.rank > 2 and not known.attached:
+                handed = {"mask": Run()(known.mask)}
+        if handed or new.keys() & set(map(id, call.tensors)):
+            new.update(zip(map(id, call.outputs), call.run(new, **handed), strict=True))
+    return tree.map_structure(lambda x: new.get(id(x), x), sequences)
