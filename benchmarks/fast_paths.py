@@ -19,7 +19,7 @@ from keras_attention.corpora._corpus import Corpus
 
 def switches():
     from keras_attention._backend import strides, tensorflow_scan
-    from keras_attention.training import _processor
+    from keras_attention.models import _token_loss
 
     plain_scan = tensorflow_scan.scan
     return {
@@ -27,7 +27,7 @@ def switches():
         "hoisted backward pass": mock.patch.object(
             tensorflow_scan, "scan_for_training", plain_scan
         ),
-        "micro-batches": mock.patch.object(_processor, "_MICRO_BATCHES", 1),
+        "micro-batches": mock.patch.object(_token_loss, "_MICRO_BATCHES", 1),
         "widened matrices": mock.patch.object(strides, "_collides", lambda constant: False),
     }
 

@@ -1,6 +1,8 @@
 """Devices, assertions and `tf.data`, for which Keras has no operations."""
 
-from collections.abc import Callable
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -16,6 +18,19 @@ def compiles_each_length() -> bool:
     import tensorflow as tf
 
     return any(device.device_type == "GPU" for device in tf.config.list_physical_devices())
+
+
+def has_gpu() -> bool:
+    """Whether TensorFlow may use one."""
+    import tensorflow as tf
+
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def scope_of(model: keras.Model) -> contextlib.AbstractContextManager[Any]:
+    """New variables belong to the devices that `model` was made for."""
+    on_tensorflow = keras.config.backend() == "tensorflow"
+    return model.distribute_strategy.scope() if on_tensorflow else contextlib.nullcontext()
 
 
 def refuse_if(condition: Tensor, message: str) -> None:
@@ -38,14 +53,36 @@ def is_dataset(data: Any) -> bool:
     return hasattr(data, "element_spec") and hasattr(data, "map")
 
 
-def watch_dataset(dataset: Any, select: Callable[[Nest], Nest], watch: Callable[..., None]) -> Any:
-    """A `tf.data.Dataset` that calls `watch(*select(batch))` on NumPy arrays before each batch."""
+def has_unknown_length(dataset: Any) -> bool:
     import tensorflow as tf
 
+    return bool(dataset.cardinality() == tf.data.UNKNOWN_CARDINALITY)
+
+
+def watch_dataset(dataset: Any, watch: Callable[[Nest], Any]) -> Any:
+    """A `tf.data.Dataset` that first shows `watch` each batch of dense tensors, as NumPy arrays."""
+    import tensorflow as tf
+
+    spec = dataset.element_spec
+    if not all(isinstance(x, tf.TensorSpec) for x in tf.nest.flatten(spec)):
+        return dataset
+
+    def show(*arrays: Any) -> None:
+        watch(tf.nest.pack_sequence_as(spec, arrays))
+
     def watched(*batch: Nest) -> Nest:
-        tensors = select(batch)
-        if tensors and all(isinstance(x, tf.Tensor) for x in tensors):
-            tf.numpy_function(watch, tensors, [])
-        return batch if isinstance(dataset.element_spec, tuple) else batch[0]
+        tf.numpy_function(show, tf.nest.flatten(batch), [])
+        return batch if isinstance(spec, tuple) else batch[0]
 
     return dataset.map(tf.autograph.experimental.do_not_convert(watched))
+
+
+def continued_dataset(dataset: Any, ahead: list[Nest], rest: Iterator[Nest]) -> Any:
+    """`dataset`, whose first whole pass is the one that has given `ahead` and goes on as `rest`."""
+    import tensorflow as tf
+
+    def batches() -> Iterator[Nest]:
+        yield from itertools.chain(ahead, rest) if ahead else dataset
+        ahead.clear()
+
+    return tf.data.Dataset.from_generator(batches, output_signature=dataset.element_spec)

@@ -22,13 +22,13 @@ def with_bias(table: Tensor, bias: Tensor, dtype: str) -> Tensor:
 
 
 def projected_loss(
-    states: Tensor, table: Tensor, labels: Tensor, spread: Tensor, consistency: float = 0.0
-) -> Tensor:
-    """The negative log-likelihood of `states @ tableᵀ`, with the smoothed loss's gradient.
+    states: Tensor, table: Tensor, labels: Tensor, spread: Tensor, consistency: float
+) -> tuple[Tensor, Tensor]:
+    """The summed losses of `recipe` for the logits `states @ tableᵀ`, and their plain NLL.
 
-    `spread` is the probability that smoothing gives to each piece. The gradient of the logits is
-    `softmax - (1 - Σ spread) one_hot - spread`. Its last term is applied after the products, where
-    the tensors are far smaller than the logits.
+    `table` is from `with_bias`, and `spread` is the probability that smoothing gives to each piece.
+    The gradient of the logits is `softmax - (1 - Σ spread) one_hot - spread`. Its last term is
+    applied after the products, where the tensors are far smaller than the logits.
 
     With `consistency`, the two halves of the rows are two passes over the same tokens. The loss
     gains that times each row's KL divergence from its twin, which is held fixed.
@@ -40,46 +40,44 @@ def projected_loss(
     wide = tf.float32 if widens else states.dtype
 
     @tf.custom_gradient
-    def loss(states: Tensor, table: Tensor) -> tuple[Tensor, Callable]:
-        probabilities = tf.nn.softmax(tf.cast(tf.matmul(states, table, transpose_b=True), wide))
-        right = tf.cast(tf.gather_nd(probabilities, places), tf.float32)
+    def losses(states: Tensor, table: Tensor) -> tuple[tuple[Tensor, Tensor], Callable]:
+        logits = tf.cast(tf.matmul(states, table, transpose_b=True), wide)
+        errors = tf.nn.softmax(logits)
+        right = tf.cast(tf.gather_nd(errors, places), tf.float32)
+        nll = -tf.reduce_sum(tf.math.log(right + _SMALLEST_PROBABILITY))
+        smoothed_row = tf.matmul(spread[None], table)
+        leads = tf.cast(smoothing, table.dtype) * tf.gather(table, labels) - smoothed_row
+        loss = nll + _total(states * leads)
+        if consistency:
+            gaps = consistency * _less_twin(errors)
+            loss += _total(gaps * logits)
+            errors, right = errors + gaps, right + consistency * _less_twin(right)
 
-        def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
-            errors, at_labels = probabilities, right
-            if consistency:
-                errors, at_labels = (_pushed_apart(x, consistency) for x in (errors, at_labels))
+        def gradient(upstream: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
             # Depending on `right` lets the update reuse the memory of the probabilities.
-            corrected = tf.cast(at_labels - (1 - smoothing), wide)
-            errors = tf.tensor_scatter_nd_update(errors, places, corrected)
-            errors, upstream = tf.cast(errors, states.dtype), tf.cast(upstream, states.dtype)
+            corrected = tf.cast(right - (1 - smoothing), wide)
+            own = tf.cast(tf.tensor_scatter_nd_update(errors, places, corrected), states.dtype)
+            upstream = tf.cast(upstream, states.dtype)
             scaled = states * upstream
             total = tf.matmul(tf.ones_like(scaled[None, :, 0]), scaled)  # summed in float32
             return (
-                (tf.matmul(errors, table) - tf.matmul(spread[None], table)) * upstream,
-                tf.matmul(errors, scaled, transpose_a=True) - spread[:, None] * total,
+                (tf.matmul(own, table) - smoothed_row) * upstream,
+                tf.matmul(own, scaled, transpose_a=True) - spread[:, None] * total,
             )
 
-        return -tf.reduce_sum(tf.math.log(right + _SMALLEST_PROBABILITY)), gradient
+        return (loss, nll), gradient
 
-    return loss(states, table)
-
-
-def _pushed_apart(both: Tensor, weight: float) -> Tensor:
-    """`p + weight (p - twin)`."""
-    first, second = tf.split(both, 2)
-    gap = weight * (first - second)
-    return tf.concat([first + gap, second - gap], axis=0)
+    loss, nll = losses(with_ones(states), table)
+    return loss, tf.stop_gradient(nll)
 
 
-def smoothed_loss(states: Tensor, table: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-    """`projected_loss` with even smoothing, whose value is that of the smoothed loss too."""
-    count = table.shape[0]
-    loss = projected_loss(states, table, labels, tf.fill([count], smoothing / count))
-    if not smoothing:
-        return loss
-    states, table = (tf.stop_gradient(tf.cast(x, tf.float32)) for x in (states, table))
-    leads = states * (tf.gather(table, labels) - tf.reduce_mean(table, axis=0))
-    return loss + smoothing * tf.reduce_sum(leads)
+def _total(values: Tensor) -> Tensor:
+    return tf.reduce_sum(tf.cast(values, tf.float32))
+
+
+def _less_twin(both: Tensor) -> Tensor:
+    gap = tf.subtract(*tf.split(both, 2))
+    return tf.concat([gap, -gap], axis=0)
 
 
 def gradients(function: Callable[[], tuple[Tensor, Nest]], weights: Sequence[Any]) -> Nest:

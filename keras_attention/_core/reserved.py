@@ -5,6 +5,3 @@ UNKNOWN = 1
 START = 2
 END = 3
 COUNT = 4
-
-UNUSED_BIAS = -25.0
-"""The output bias by which `train` rules out a piece that no target holds."""

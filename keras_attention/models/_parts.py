@@ -8,10 +8,11 @@ from keras_attention import scores, windows
 from keras_attention._core import checks, names, reserved
 from keras_attention.errors import InputError
 from keras_attention.layers import Attention
+from keras_attention.models._start import EMBEDDING_SCALE
 
 
 def embeddings(
-    source_vocab_size: int, target_vocab_size: int, width: int, share: bool
+    source_vocab_size: int, target_vocab_size: int, width: int, share: bool, scale: bool
 ) -> dict[str, Any]:
     """The embedding arguments of `Seq2Seq`."""
     sizes = {"source": source_vocab_size, "target": target_vocab_size}
@@ -23,12 +24,13 @@ def embeddings(
 
     def embedding(side: str, name: str) -> keras.layers.Embedding:
         # Once scaled, the entries have variance 1; as an output matrix, so have the logits.
-        initializer = keras.initializers.RandomNormal(stddev=width**-0.5)
+        stddev = width**-0.5 * (1 if scale else EMBEDDING_SCALE)
+        initializer = keras.initializers.RandomNormal(stddev=stddev)
         return keras.layers.Embedding(sizes[side], width, initializer, name=name)
 
     target = embedding("target", "embedding" if share else "target_embedding")
     source = target if share else embedding("source", "source_embedding")
-    return {"source_embedding": source, "target_embedding": target}
+    return {"source_embedding": source, "target_embedding": target, "scale_embeddings": scale}
 
 
 def resolve_window(window: str | windows.Window, radius: int | None) -> str | windows.Window:

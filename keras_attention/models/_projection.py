@@ -1,14 +1,18 @@
 """The model's last layer: from decoder outputs to logits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_attention._core.sublayers import dense, deserialize_parts, serializable
 from keras_attention._core.tensors import Shape, Tensor
 from keras_attention.errors import InputError
+
+_RULED_OUT = -25.0
+"""Added to a logit. That leaves no probability, and a validation label still has a finite loss."""
 
 
 @serializable
@@ -21,6 +25,10 @@ class VocabularyProjection(keras.Layer):
         embedding: Ties it to this layer.
         tied: Its calls bring the table, as an edge of the graph. `clone_model` copies each layer
             alone, and its copy then reads that table in the place of `embedding`.
+
+    Attributes:
+        used: A weight that is 0 for each id that no label has held. Such an id is ruled out, so
+            training and search can skip it. A new model has only zeros, and rules out nothing.
     """
 
     def __init__(
@@ -38,6 +46,15 @@ class VocabularyProjection(keras.Layer):
         self.layer: Any = layer
 
     def build(self, input_shape: Shape) -> None:
+        self.used = self.add_weight(
+            name="used",
+            shape=(self.vocab_size,),
+            initializer="zeros",
+            dtype="float32",
+            trainable=False,
+            autocast=False,
+            aggregation="mean",
+        )
         if self.layer is not None:
             self._try_layer(input_shape[-1])
             return
@@ -80,6 +97,26 @@ class VocabularyProjection(keras.Layer):
             return self.embedding(ops.arange(self.vocab_size))
         return ops.convert_to_tensor(self.embedding.embeddings)
 
+    def possible(self) -> Tensor:
+        """True for each id that is not ruled out."""
+        used = ops.not_equal(self.used, 0)
+        return ops.logical_or(used, ops.logical_not(ops.any(used)))
+
+    def offsets(self) -> Tensor:
+        """`b` in float32, lowered for the ids that are ruled out."""
+        return ops.cast(self.bias, "float32") + ops.where(self.possible(), 0.0, _RULED_OUT)
+
+    def among(self, labels: Tensor) -> Tensor:
+        """True for each id that `labels` holds."""
+        labels = ops.ravel(ops.clip(ops.cast(labels, "int32"), 0, self.vocab_size - 1))
+        return ops.segment_sum(ops.ones_like(labels), labels, self.vocab_size) > 0
+
+    def admit(self, labels: Tensor) -> None:
+        """An id is ruled out only until training meets it."""
+        if self.trainable:
+            met = ops.logical_and(self.among(labels), ops.logical_not(self.possible()))
+            self.used.assign(ops.where(met, 1.0, self.used))
+
     def projector(self, table: Tensor | None = None) -> Callable[[Tensor], Tensor]:
         """`call`, with the work that all steps of a search share already done."""
         if self.layer is not None:
@@ -89,7 +126,7 @@ class VocabularyProjection(keras.Layer):
         project = self.output_dense if table is None else self._product_with(table)
         # TensorFlow would fuse a vector into the product, with a kernel that copies the whole
         # matrix at every step.
-        bias = ops.expand_dims(ops.cast(self.bias, "float32"), 0)
+        bias = ops.expand_dims(self.offsets(), 0)
         return lambda outputs: ops.cast(project(outputs), "float32") + bias
 
     def _product_with(self, table: Tensor) -> Callable[[Tensor], Tensor]:
@@ -104,6 +141,32 @@ class VocabularyProjection(keras.Layer):
 
     def compute_output_spec(self, outputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return keras.KerasTensor((*outputs.shape[:-1], self.vocab_size), "float32")
+
+    def save_own_variables(self, store: Any) -> None:
+        store["used"] = ops.convert_to_numpy(self.used)
+        if self.layer is None:
+            store["0"] = ops.convert_to_numpy(self.bias)
+
+    def load_own_variables(self, store: Any) -> None:
+        own = [self.used] if self.layer is not None else [self.used, self.bias]
+        keys = [key for key in ("used", "0") if key in store.keys()]  # noqa: SIM118 (no container)
+        arrays = self.migrated(own, [np.asarray(store[key]) for key in keys])
+        if len(arrays) != len(own):
+            raise ValueError(f"The file lacks the weights of the layer {self.name!r}.")
+        for variable, array in zip(own, arrays, strict=True):
+            variable.assign(array)
+
+    def migrated(self, variables: Sequence[Any], arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The values of `variables`. Before format 3 they lacked `used`: the bias ruled ids out."""
+        arrays, places = list(arrays), {id(x): at for at, x in enumerate(variables)}
+        if len(arrays) != len(variables) - 1:
+            return arrays
+        arrays.insert(places[id(self.used)], np.ones(self.vocab_size, "float32"))
+        if self.layer is None:
+            bias = np.asarray(arrays[places[id(self.bias)]])
+            arrays[places[id(self.used)]] = (bias > _RULED_OUT).astype("float32")
+            arrays[places[id(self.bias)]] = np.where(bias > _RULED_OUT, bias, bias - _RULED_OUT)
+        return arrays
 
     def get_config(self) -> dict[str, Any]:
         parts = {"embedding": None if self.tied else self.embedding, "layer": self.layer}

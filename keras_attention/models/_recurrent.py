@@ -163,7 +163,8 @@ def _assemble(
     return Seq2Seq(
         encoder=RecurrentEncoder(*stack, name="encoder"),
         decoder=Decoder(cell, name="decoder"),
-        **_parts.embeddings(source_vocab_size, target_vocab_size, width, share_embeddings),
-        scale_embeddings=not residual,
+        **_parts.embeddings(
+            source_vocab_size, target_vocab_size, width, share_embeddings, not residual
+        ),
         **options,
     )

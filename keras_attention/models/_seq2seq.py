@@ -1,6 +1,5 @@
 """An encoder and a decoder, wired into a functional model that can also generate."""
 
-import contextlib
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -11,23 +10,15 @@ from keras import ops, tree
 
 from keras_attention._backend import loops
 from keras_attention._core import checks, reserved
-from keras_attention._core.graphs import origin
-from keras_attention._core.mask_recovery import WithMask
 from keras_attention._core.scheduled_sampling import Sampler, Share, checked_share
 from keras_attention._core.sublayers import deserialize_parts, serializable
 from keras_attention._core.tensors import Nest, Tensor
 from keras_attention._storage import formats
 from keras_attention.errors import InputError
 from keras_attention.layers._base_decoder import BaseDecoder, check_decoder
-from keras_attention.models import (
-    _decoding,
-    _encoding,
-    _generation,
-    _real_tokens,
-    _training_data,
-)
-from keras_attention.models._consistency import mean_divergence
+from keras_attention.models import _decoding, _encoding, _generation, _inputs, _start
 from keras_attention.models._copying import Copy, check_copying
+from keras_attention.models._fitting import Fittable
 from keras_attention.models._projection import EveryId, VocabularyProjection
 from keras_attention.models._reinforce import Reinforce, needs_reward
 from keras_attention.models._sampled_targets import sampled_target
@@ -59,13 +50,16 @@ _SETTINGS = (
 
 
 @serializable
-class Seq2Seq(keras.Model):
+class Seq2Seq(Fittable):
     """A functional model from `[source_ids, target_ids]` to logits `(batch, target, vocabulary)`.
 
     Id 0 is padding. `target_ids` begins with the start id, and `logits[:, t]` predicts the token
     after `target_ids[:, t]`, so the labels close with the end id. Targets that do otherwise are an
     error. The logits are masked where `target_ids` is padding or the end id, so Keras's losses and
     metrics leave those steps out.
+
+    It comes compiled, so `fit` trains it as `keras_attention.train` would: see `compile`. The
+    inputs may also be the dict of a keras-hub preprocessor.
 
     Copy a model with `Seq2Seq.from_config(model.get_config())`, or through a file if two parts
     hold the same layer. `keras.models.clone_model` gives a plain functional model, which
@@ -164,7 +158,7 @@ class Seq2Seq(keras.Model):
         self.source_width, self.source_padding_id = source_width, source_padding_id
         self.source_shape = None if source_shape is None else tuple(source_shape)
         self.tie_embeddings, self.scale_embeddings = bool(tie_embeddings), bool(scale_embeddings)
-        self.start_id, self.end_id, self._markers = markers.start, markers.end, markers
+        self.start_id, self.end_id, self.markers = markers.start, markers.end, markers
         self.length_margin = checks.whole_number("length_margin", length_margin)
         self.source_inputs = sources
         self.source_reader = reader
@@ -172,115 +166,31 @@ class Seq2Seq(keras.Model):
         self.scheduled_sampling = share
         self.sampler = Sampler(share) if share else None
         self._format_version = version
-        self._has_plain_loss, self._consistency = False, 0.0
         self._compiled_searches = loops.Compiled()
+        _start.scale_new_weights(self)
+        self._compile_by_default()
 
     @property
     def layers(self) -> list[keras.Layer]:
         """The parts as they were given, without the wiring. Files store weights by this list."""
         return [_encoding.unwrapped(layer) for layer in super().layers]
 
+    def __call__(self, inputs: Nest, *args: Any, **kwargs: Any) -> Tensor:
+        return super().__call__(_inputs.plain(self, inputs), *args, **kwargs)
+
     def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Tensor:
         """The logits, given `[source_ids, target_ids]`."""
+        inputs = _inputs.plain(self, inputs)  # JAX's `fit` does not go through `__call__`
         if training and self.sampler is not None:
             inputs = self._with_samples(inputs)
         logits = super().call(inputs, training=training, mask=mask)
         if training:
-            self._markers.require_start(_target_of(inputs))
+            self.markers.require_start(_inputs.in_order(self, inputs)[-1])
         return logits
 
     def _with_samples(self, inputs: Nest) -> list[Tensor]:
-        given = [inputs[x.name] for x in self.inputs] if isinstance(inputs, dict) else inputs
-        *source, target = map(ops.convert_to_tensor, tree.flatten(given))
+        *source, target = map(ops.convert_to_tensor, _inputs.in_order(self, inputs))
         return [*source, sampled_target(self, source, target)]
-
-    def compile(
-        self,
-        optimizer: Any = "rmsprop",
-        loss: Any = None,
-        loss_weights: Any = None,
-        *args: Any,
-        consistency: float = 0.0,
-        **kwargs: Any,
-    ) -> None:
-        """Keras's `compile`. On TensorFlow, `fit` skips the padding if the loss is Keras's sparse
-        cross-entropy from logits or `recipe.SmoothedCrossentropy`.
-
-        With `consistency`, training runs each batch twice, with different dropout. The loss is the
-        mean of `L_i + consistency · KL(p_j ‖ p_i)` over the two passes, where the other pass `j`
-        is held fixed (after Liang et al. 2021).
-        """
-        if checks.non_negative("consistency", consistency) and self.sampler is not None:
-            raise InputError(
-                "`consistency` compares two passes over one target, so it goes without "
-                "`scheduled_sampling`."
-            )
-        super().compile(optimizer, loss, loss_weights, *args, **kwargs)
-        self._consistency = float(consistency)
-        # A subclass may have a `call` or a `compute_loss` of its own.
-        self._has_plain_loss = type(self) is Seq2Seq and loss_weights is None and not consistency
-
-    def get_compile_config(self) -> dict[str, Any]:
-        config = super().get_compile_config()
-        return config | {"consistency": self._consistency} if self._consistency else config
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        """Keras restores no optimizer for a class with its own `compile`, unless it has this."""
-        self.compile(**keras.saving.deserialize_keras_object(config))
-        if self.optimizer is not None:
-            self.optimizer.build(self.trainable_variables)
-
-    def train_step(self, *arguments: Nest) -> Nest:
-        loss = _real_tokens.token_loss(self.loss) if self._has_plain_loss else None
-        if loss and _real_tokens.can_step(self, arguments[-1]):
-            return _real_tokens.train_step(self, self._markers, loss, arguments[-1])
-        return super().train_step(*arguments)
-
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
-        training: bool = True,
-    ) -> Tensor:
-        """Keras's loss, and in training any `consistency` that `compile` was given."""
-        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
-        if not (training and self._consistency):
-            return loss
-        again = self(x, training=True)
-        loss = (loss + super().compute_loss(x, y, again, sample_weight, training)) / 2
-        return loss + self._consistency * mean_divergence(y_pred, again, sample_weight)
-
-    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        if origin(y_pred)[1] is None:  # JAX's gradient returns the logits without their mask
-            y_pred = WithMask()(y_pred, mask=self._markers.predicts(_target_of(x)))
-        return super().compute_metrics(x, y, y_pred, sample_weight)
-
-    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Keras's `fit`, which also checks the targets and learns `length_margin` from them."""
-        with self._watching(x, y) as x:
-            return super().fit(x, y, *args, **kwargs)
-
-    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As `fit`, for one batch."""
-        with self._watching(x, y) as x:
-            return super().train_on_batch(x, y, *args, **kwargs)
-
-    def _watching(self, x: Any, y: Any) -> contextlib.AbstractContextManager[Any]:
-        sources = self.source_inputs.each
-
-        def watch(*arrays: np.ndarray) -> None:
-            first, (target, *labels) = arrays[0], arrays[len(sources) :]
-            if target.ndim != 2 or len(first) != len(target) or not target.size:
-                return  # for Keras to refuse
-            self._markers.check(target, *labels)
-            # Only the encoder knows how many steps of a float source are real.
-            is_ids = sources[0].holds_ids and first.ndim == 2
-            lengths = (first != self.source_padding_id).sum(axis=1) if is_ids else 0
-            _decoding.make_room(self, lengths, np.count_nonzero(target, axis=1))
-
-        return _training_data.watched(x, y, [x.name for x in self.inputs], watch)
 
     def generate(self, source_ids: Any, search: Search | None = None, prefix: Any = None) -> Result:
         """Decode a batch of sources.
@@ -296,7 +206,12 @@ class Seq2Seq(keras.Model):
             `errors.TruncationWarning`.
         """
         search = check_search(Greedy() if search is None else search)
-        return _generation.generate(self, self._compiled_searches, source_ids, search, prefix)
+        source = _inputs.plain_source(self, source_ids)
+        return _generation.generate(self, self._compiled_searches, source, search, prefix)
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        """Also takes the `get_weights()` of an earlier release."""
+        super().set_weights(self.projection.migrated(self.weights, weights))
 
     def save_own_variables(self, store: Any) -> None:
         store["length_margin"] = np.int64(self.length_margin)  # so that `load_weights` brings it
@@ -328,10 +243,6 @@ class Seq2Seq(keras.Model):
         if arguments["trainable"]:  # passing it on would thaw the parts that were saved frozen
             del arguments["trainable"]
         return cls(**arguments)
-
-
-def _target_of(inputs: Nest) -> Tensor:
-    return inputs["target_ids"] if isinstance(inputs, dict) else tree.flatten(inputs)[-1]
 
 
 def _projection(

@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -14,51 +15,82 @@ from keras_attention._core.tensors import Nest
 from keras_attention.errors import InputError
 
 _SAMPLED_BATCHES = 32
+_MOST_BATCHES, _MOST_BYTES = 10_000, 2**28  # that are read ahead
+
+
+class Preview(NamedTuple):
+    """What can be known of the data before training.
+
+    Attributes:
+        data: For `fit`, in the place of the data that was read.
+        batches: Some or all of them, as they came.
+        count: The batches of an epoch, if a stream was read to its end.
+    """
+
+    data: Any
+    batches: Iterable[Nest]
+    count: int | None = None
+
+
+def is_stream(x: Any) -> bool:
+    """Whether only reading `x` can tell its length. It may then allow no second reading."""
+    return runtime.has_unknown_length(x) if runtime.is_dataset(x) else isinstance(x, Iterator)
+
+
+def preview(x: Any, y: Any, most_batches: int | None) -> Preview:
+    if not (runtime.is_dataset(x) or is_stream(x)):
+        return Preview(x, _sample(x, y))
+    rest, ahead, size = iter(x), [], 0
+    for batch in itertools.islice(rest, min(most_batches or math.inf, _MOST_BATCHES)):  # type: ignore[arg-type]
+        ahead.append(batch)
+        if (size := size + _bytes_in(batch)) > _MOST_BYTES:
+            break
+    if not is_stream(x):
+        return Preview(x, ahead)
+    count = len(ahead) if len(ahead) < _MOST_BATCHES and size <= _MOST_BYTES else None
+    if runtime.is_dataset(x):
+        return Preview(runtime.continued_dataset(x, list(ahead), rest), ahead, count)
+    return Preview((batch for batch in itertools.chain(ahead, rest)), ahead, count)
+
+
+def _bytes_in(batch: Nest) -> int:
+    return 4 * sum(math.prod(x or 1 for x in getattr(x, "shape", ())) for x in tree.flatten(batch))
+
+
+def _sample(x: Any, y: Any) -> Iterator[Nest]:
+    if isinstance(x, keras.utils.PyDataset):
+        count = x.num_batches or 1  # they may be sorted by length, so the sample is spread out
+        for at in np.unique(np.linspace(0, count - 1, _SAMPLED_BATCHES).astype(int)):
+            yield x[int(at)]
+    elif hasattr(x, "batch_sampler"):  # PyTorch's DataLoader
+        yield from itertools.islice(x, _SAMPLED_BATCHES)
+    elif tree.is_nested(x):
+        yield x, y
 
 
 @contextlib.contextmanager
-def watched(x: Any, y: Any, names: Sequence[str], watch: Callable[..., None]) -> Iterator[Any]:
-    """`x`, such that `watch(source, target, [labels])` sees a batch before the model does.
+def watched(x: Any, y: Any, watch: Callable[[Nest], None]) -> Iterator[Any]:
+    """`x`, such that `watch` sees a batch before the model does.
 
-    Of a `PyDataset` or a `DataLoader` it sees only some batches. Anything that is not a batch
-    of these inputs is left for Keras to refuse.
+    Of a `PyDataset` or a `DataLoader` it sees only some batches.
     """
     errors: list[InputError] = []
 
-    def select(batch: Sequence[Nest]) -> list[Any]:
-        inputs = batch[0]
-        if isinstance(inputs, Mapping):
-            inputs = [inputs.get(name) for name in names]
-        if not isinstance(inputs, list | tuple) or len(inputs) != len(names):
-            return []
-        arrays = [*inputs, *(labels for labels in batch[1:2] if hasattr(labels, "shape"))]
-        return arrays if all(hasattr(array, "shape") for array in arrays) else []
-
-    def note_errors(*arrays: np.ndarray) -> None:
+    def look(batch: Nest) -> Nest:
         try:
-            watch(*arrays)
+            watch(batch)
         except InputError as error:
             errors.append(error)
             raise
-
-    def look(batch: Any) -> Any:
-        if isinstance(batch, list | tuple) and (arrays := select(batch)):
-            note_errors(*map(_to_numpy, arrays))
         return batch
 
     if runtime.is_dataset(x):
-        x = runtime.watch_dataset(x, select, note_errors)
+        x = runtime.watch_dataset(x, look)
     elif isinstance(x, Iterator):
         x = (look(batch) for batch in x)
-    elif isinstance(x, keras.utils.PyDataset):
-        count = x.num_batches or 1  # they may be sorted by length, so the sample is spread out
-        for at in np.unique(np.linspace(0, count - 1, _SAMPLED_BATCHES).astype(int)):
-            look(x[int(at)])
-    elif hasattr(x, "batch_sampler"):  # PyTorch's DataLoader
-        for batch in itertools.islice(x, _SAMPLED_BATCHES):
+    else:
+        for batch in _sample(x, y):
             look(batch)
-    elif tree.is_nested(x):
-        look((x, y))
     try:
         yield x
     except Exception:
@@ -67,5 +99,5 @@ def watched(x: Any, y: Any, names: Sequence[str], watch: Callable[..., None]) ->
         raise
 
 
-def _to_numpy(array: Any) -> np.ndarray:
+def to_numpy(array: Any) -> np.ndarray:
     return ops.convert_to_numpy(array) if ops.is_tensor(array) else np.asarray(array)

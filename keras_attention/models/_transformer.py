@@ -57,9 +57,8 @@ def transformer(
     return Seq2Seq(
         encoder=encoder,
         decoder=TransformerDecoder(*sizes, attention, dropout, name="decoder"),
-        **_parts.embeddings(source_vocab_size, target_vocab_size, units, share_embeddings),
+        **_parts.embeddings(source_vocab_size, target_vocab_size, units, share_embeddings, True),
         tie_embeddings=tie_embeddings,
-        scale_embeddings=True,
         start_id=start_id,
         end_id=end_id,
         copy=copy,

@@ -22,7 +22,6 @@ from keras_attention.training._processor import fastest_precision
 from keras_attention.training._run_directory import RunDirectory
 from keras_attention.training._settings import Settings, flag
 from keras_attention.training._treating import choose, treat_further
-from keras_attention.training._weight_scales import weight_scales
 from keras_attention.translation import Translator
 from keras_attention.translation._tokenizer import Tokenizer
 
@@ -62,10 +61,7 @@ def initial_translator(settings: Settings, corpus: CorpusSplit, own: OwnModel = 
     model = (
         own(size) if own else _MODELS[settings.model](size, size, tie_embeddings=True, **options)
     )
-    translator = Translator(model, tokenizer, treatments=choose(tokenizer, settings, corpus))
-    for weight, scale in zip(model.trainable_weights, weight_scales(model, settings), strict=True):
-        weight.assign(weight * scale)
-    return translator
+    return Translator(model, tokenizer, treatments=choose(tokenizer, settings, corpus))
 
 
 def require_same_model(own: OwnModel, run: RunDirectory) -> None:

@@ -14,14 +14,20 @@ from keras_attention._core.tensors import Tensor
 from keras_attention.corpora._corpus import Pair
 from keras_attention.corpora._skips import Skips
 from keras_attention.errors import InputError
+from keras_attention.models._token_loss import Batch
 from keras_attention.text import _vocabulary
 from keras_attention.text._batching import batches_by_tokens
+from keras_attention.translation._tokens import previous_ids
 
 _CHUNK = 1000
 _ID_BYTES = 4
 
 BATCH_SPEC = (tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None, None], tf.int32))
 """Sources and labels. Each row closes with the end id, and is then padded."""
+
+
+def teacher_forcing(sources: Tensor, labels: Tensor) -> Batch:
+    return Batch([sources], previous_ids(labels), labels, tf.not_equal(labels, reserved.PADDING))
 
 
 class Examples:

@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Any
 
-from keras_attention.training._settings import Settings
+import numpy as np
 
-_LONGEST_WARMUP = 0.1  # of the budget
+from keras_attention._core.defaults import share_of_peak
+from keras_attention.training._settings import Settings
 
 
 @dataclasses.dataclass
@@ -47,5 +48,6 @@ class Position:
     def learning_rate(self, settings: Settings) -> float:
         """A linear rise, and a linear fall that reaches 0 as the budget ends."""
         done = self.share_done(settings)
-        risen = max((self.updates + 1) / max(settings.warmup, 1), done / _LONGEST_WARMUP)
-        return settings.learning_rate * min(1.0, risen) * (1 - done)
+        length = (self.updates + 1) / done if done else np.inf  # at the pace so far
+        share = share_of_peak(np, self.updates, length, 1 - done, settings.warmup)
+        return settings.learning_rate * float(share)

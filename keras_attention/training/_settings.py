@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Callable
 from typing import Any
 
-from keras_attention._core import checks, names
+from keras_attention._core import checks, defaults, names
 from keras_attention.errors import InputError
 from keras_attention.text._conventions import SWITCHES
 from keras_attention.text._vocabulary import SMALLEST_SIZE, TYPES
@@ -36,10 +36,6 @@ def _treatment(name: str) -> Any:
 
 def _at_least(least: int) -> Check:
     return lambda name, value: checks.whole_number(name, value, least)
-
-
-def _not_negative(name: str, value: float) -> float:
-    return 0.0 if value == 0 else checks.positive(name, value)
 
 
 def _seed(name: str, value: int) -> int:
@@ -143,10 +139,18 @@ class Settings:
         "tokens on each side of a batch (default: 1024, fewer for a small corpus)",
     )
     accumulate: int = _setting("learning", 1, int, "batches summed into one update")
-    learning_rate: float = _setting("learning", 0.003, float, "Adam's peak rate", checks.positive)
-    warmup: int = _setting("learning", 200, int, "updates to reach the peak rate", _at_least(0))
+    learning_rate: float = _setting(
+        "learning", defaults.PEAK_RATE, float, "Adam's peak rate", checks.positive
+    )
+    warmup: int = _setting(
+        "learning", defaults.WARMUP, int, "updates to reach the peak rate", _at_least(0)
+    )
     label_smoothing: float = _setting(
-        "learning", 0.1, float, "probability spread over the vocabulary", checks.rate
+        "learning",
+        defaults.LABEL_SMOOTHING,
+        float,
+        "probability spread over the vocabulary",
+        checks.rate,
     )
     softmax_share: float = _setting(
         "learning",
@@ -167,9 +171,11 @@ class Settings:
         0.0,
         float,
         "run each batch twice, and add this times the divergence of the two; try 2",
-        _not_negative,
+        checks.non_negative,
     )
-    clip_norm: float = _setting("learning", 1.0, float, "the largest gradient", checks.positive)
+    clip_norm: float = _setting(
+        "learning", defaults.CLIP_NORM, float, "the largest gradient", checks.positive
+    )
     max_length: int = _setting("learning", 256, int, "skip pairs with more tokens on a side")
     max_output_length: int | None = _setting(
         "learning",

@@ -14,6 +14,8 @@ import tensorflow as tf
 from keras_attention._storage.saved_models import require_tensorflow_backend
 from keras_attention.errors import InputError, KerasAttentionError
 from keras_attention.models._decoding import make_room
+from keras_attention.models._start import start_output
+from keras_attention.models._token_loss import require_plain
 from keras_attention.training import _processor
 from keras_attention.training._assembly import (
     OwnModel,
@@ -26,7 +28,6 @@ from keras_attention.training._cluster import Cluster
 from keras_attention.training._corpus_split import CorpusSplit
 from keras_attention.training._defaults import schedule_for, updates_per_epoch
 from keras_attention.training._examples import Examples
-from keras_attention.training._loss import allows_consistency, starting_bias
 from keras_attention.training._position import Position
 from keras_attention.training._reporting import Reporter, describe
 from keras_attention.training._run_directory import RunDirectory
@@ -126,19 +127,13 @@ def _continue(
     settings = schedule_for(settings, examples)
     make_room(translator.model, *examples.lengths.T)
     translator.max_output_length = settings.max_output_length or translator.max_output_length
-    if translator.model.output_layer is None:
-        bias = translator.model.projection.bias
-        trained = bias.numpy() if settings.init_from else None
-        bias.assign(starting_bias(examples.target_counts(bias.shape[0]), trained))
-    elif settings.softmax_share < 1:
+    start_output(translator.model, examples.target_counts(translator.tokenizer.vocab_size), True)
+    if settings.softmax_share < 1 and translator.model.output_layer is not None:
         raise InputError(
             "--softmax-share picks rows of one matrix, and an `output_layer` has none."
         )
-    if settings.consistency and not allows_consistency(translator.model):
-        raise InputError(
-            "--consistency compares two plain softmaxes, so it goes without copying, REINFORCE, "
-            "scheduled sampling and an `output_layer`."
-        )
+    if settings.consistency:
+        require_plain(translator.model, "--consistency")
 
     def begin() -> bytes:
         """Not sooner: settings that cannot work must not claim the directory."""

@@ -13,10 +13,10 @@ from keras_attention._core.tensors import Tensor
 from keras_attention.corpora._corpus import Pair
 from keras_attention.errors import InputError, TruncationWarning
 from keras_attention.evaluation import score_translations
+from keras_attention.models._token_loss import Softmax, summed_loss
 from keras_attention.search import Greedy
 from keras_attention.training._budget import Budget, Job
-from keras_attention.training._examples import BATCH_SPEC, Examples
-from keras_attention.training._loss import batch_loss
+from keras_attention.training._examples import BATCH_SPEC, Examples, teacher_forcing
 from keras_attention.training._position import Position
 from keras_attention.training._reporting import Reporter
 from keras_attention.training._run_directory import RunDirectory
@@ -55,10 +55,10 @@ class Validator:
         self._use(len(pairs))
         self.needs_rehearsal = settings.minutes is not None
         self._gains = gains(translator.model, translator.model.weights)
-        every_piece = np.arange(translator.model.projection.vocab_size, dtype=np.int32)
+        every_piece = Softmax.of(np.ones(translator.model.projection.vocab_size, bool))
 
         def nll(sources: Tensor, labels: Tensor) -> Tensor:
-            return batch_loss(translator.model, [(sources, labels)], every_piece, 0, False)[1]
+            return summed_loss(translator.model, teacher_forcing(sources, labels), every_piece).nll
 
         self._nll = tf.function(nll, BATCH_SPEC, autograph=False)
 
@@ -153,10 +153,12 @@ class Validator:
         if not self._budget.pairs_for(self._average_job()):
             self._reporter.say(f"--minutes leaves no time to try the mean of {count} checkpoints")
             return
+        model = self._translator.model
         try:
+            snapshots = map(self._run.read_snapshot, position.snapshots)
             sums = functools.reduce(
                 lambda first, second: list(map(np.add, first, second)),
-                map(self._run.read_snapshot, position.snapshots),
+                (model.projection.migrated(model.weights, arrays) for arrays in snapshots),
             )
         except (FileNotFoundError, InputError):
             self._reporter.say("the weights kept for --average are missing or damaged: no mean")

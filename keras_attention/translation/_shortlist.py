@@ -67,7 +67,7 @@ class Shortlist(keras.Layer):
         width = tf.maximum(tf.shape(own)[1], search.num_hypotheses)
         own = tf.pad(own, [[0, 0], [0, width + -width % _WIDTH_STEP - tf.shape(own)[1]]])
         pieces = tf.concat([tf.tile(common[None], [tf.shape(own)[0], 1]), own], axis=1)
-        table, bias = tf.cast(projection.table(), tf.float32), tf.cast(projection.bias, tf.float32)
+        table, bias = tf.cast(projection.table(), tf.float32), projection.offsets()
         common_matrix = tf.transpose(tf.gather(table, common))
         biases = tf.where(
             tf.equal(pieces, reserved.PADDING), MINUS_INFINITY, tf.gather(bias, pieces)
@@ -112,10 +112,10 @@ class Shortlist(keras.Layer):
 def without_unwritten(
     problem: Problem, model: keras.Model, search: Search
 ) -> tuple[Problem, Tensor]:
-    """As `Shortlist.narrow`, to the pieces that `train` has not ruled out; one row for all."""
-    bias = tf.cast(model.projection.bias, tf.float32)
+    """As `Shortlist.narrow`, to the pieces that training has not ruled out; one row for all."""
+    bias = model.projection.offsets()
     first = tf.range(tf.size(bias)) < max(reserved.COUNT, search.num_hypotheses)
-    pieces = _flat.indices(first | (bias > reserved.UNUSED_BIAS))
+    pieces = _flat.indices(first | model.projection.possible())
     table = tf.gather(tf.cast(model.projection.table(), tf.float32), pieces)
     matrix, bias = tf.transpose(table), tf.gather(bias, pieces)[None]
 

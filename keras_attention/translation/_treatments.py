@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import keras
 
-from keras_attention._core import reserved
 from keras_attention.errors import InputError
 from keras_attention.text import _survey
 from keras_attention.text._conventions import NEED_LESSONS, SWITCHES, Conventions
@@ -116,9 +115,8 @@ def chosen_for(
 
 
 def fitting(model: keras.Model, tokenizer: Tokenizer) -> Treatments:
-    """For a model that has none of its own. `train` leaves a mark on the pieces of no target."""
-    bias = [] if model.output_layer is not None else model.projection.bias.numpy()
-    unwritten = [at for at, value in enumerate(bias) if value <= reserved.UNUSED_BIAS]
+    """For a model that has none of its own. Training marks the pieces of no target."""
+    unwritten = [at for at, flag in enumerate(model.projection.possible().numpy()) if not flag]
     switches, conventions = _survey.from_vocabulary(pieces_of(tokenizer.model), unwritten)
     return Treatments(**switches, conventions=conventions)
 

@@ -16,6 +16,7 @@ from tests.support.translators import tiny
 
 DIRECTORY = ROOT / "examples" / "experiments"
 OTHERS = ("vision", "plain_fit", "longer_inputs", "long_source", "digit_strings", "few_words")
+OTHERS += ("first_model",)
 OF_TRANSLATORS = sorted(path for path in DIRECTORY.glob("*.yaml") if path.stem not in OTHERS)
 
 

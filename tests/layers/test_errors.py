@@ -70,3 +70,9 @@ MISTAKES = {
 def test_mistakes_are_explained(message):
     with pytest.raises(InputError, match=message):
         MISTAKES[message]()
+
+
+@pytest.mark.parametrize("make", [keras.Input, lambda shape: keras.ops.ones((2, *shape))])
+def test_the_list_that_other_attention_layers_take_is_answered_with_our_call(make):
+    with pytest.raises(InputError, match=r"layer\(decoder_outputs, encoder_outputs, return_"):
+        layers.AdditiveAttention()([make((5, 4)), make((3, 4))])

@@ -105,7 +105,6 @@ class OwnLoss(Sparse):
 @pytest.mark.parametrize(
     "compiled, given",
     [
-        ({"loss": Sparse()}, {}),
         ({"loss": Sparse(True, reduction="sum")}, {}),
         ({"loss": OwnLoss(True)}, {}),
         ({"loss": Sparse(True), "loss_weights": 2.0}, {}),

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from keras_attention.models._token_loss import Sums
 from keras_attention.search import Greedy
 from keras_attention.training import _shortlisting, _train, _treating, _validation
 from keras_attention.training._position import Position
@@ -60,7 +61,7 @@ def machine(monkeypatch):
 
     monkeypatch.setattr(time, "monotonic", lambda: state.now)
     monkeypatch.setattr(Translator, "translate", translate)
-    monkeypatch.setattr(_validation, "batch_loss", lambda *_: (0.0, 1.0))
+    monkeypatch.setattr(_validation, "summed_loss", lambda *_: Sums(0.0, 1.0))
     monkeypatch.setattr(_treating, "_readings", readings)
     monkeypatch.setattr(_shortlisting, "_LEAST_PIECES", 5)
     monkeypatch.setattr(_train, "training_copy", lambda model, _: model)

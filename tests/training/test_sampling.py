@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_attention.models._token_loss import Softmax, summed_loss
 from keras_attention.training import _sampling
-from keras_attention.training._loss import batch_loss
+from keras_attention.training._examples import teacher_forcing
 from keras_attention.training._sampling import sample_pieces
 from tests.training import tiny
 from tests.training.test_update import PREVIOUS, gradients_of
@@ -53,8 +54,9 @@ def test_a_piece_of_weight_n_counts_as_n_copies_of_itself():
         return tf.reduce_sum(tf.nn.softmax_cross_entropy_with_logits(targets, logits))
 
     def sampled():
-        weights = tf.constant(copies, tf.float32)
-        return batch_loss(model, [(SOURCES, LABELS)], pieces, 0.2, True, weights)[0]
+        batch = teacher_forcing(tf.constant(SOURCES), tf.constant(LABELS))
+        softmax = Softmax(tf.constant(pieces), tf.constant(copies, tf.float32))
+        return summed_loss(model, batch, softmax, 0.2, training=True).loss
 
     both = (gradients_of(loss, model) for loss in (sampled, expected))
     for ours, theirs in zip(*both, strict=True):

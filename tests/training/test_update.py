@@ -6,18 +6,20 @@ import pytest
 import tensorflow as tf
 
 from keras_attention import windows
-from keras_attention._backend.tensorflow_loss import projected_loss
-from keras_attention.training import _processor, _sampling
+from keras_attention._backend.tensorflow_loss import projected_loss, with_bias
+from keras_attention.models import _token_loss
+from keras_attention.models._start import start_output
+from keras_attention.models._token_loss import Softmax, scored_ids, summed_loss
+from keras_attention.training import _sampling
 from keras_attention.training._assembly import training_copy
-from keras_attention.training._loss import batch_loss, possible_pieces, starting_bias
+from keras_attention.training._examples import teacher_forcing
 from keras_attention.training._position import Position
 from keras_attention.training._settings import Settings
 from keras_attention.training._updater import Updater
-from keras_attention.training._weight_scales import weight_scales
 from tests.training import tiny
 from tests.training.tiny import LABELS, SOURCES
 
-EVERY_PIECE = np.arange(tiny.VOCABULARY, dtype=np.int32)
+EVERY_PIECE = np.ones(tiny.VOCABULARY, bool)
 PREVIOUS = np.array([[2, 5, 0], [2, 6, 10], [2, 4, 0]], np.int32)
 
 
@@ -26,6 +28,11 @@ def plain_loss(model, smoothing):
         np.eye(tiny.VOCABULARY)[LABELS], model([SOURCES, PREVIOUS]), True, smoothing
     )
     return tf.reduce_sum(tf.where(LABELS > 0, losses, 0))
+
+
+def batch_loss(model, smoothing=0.0, wanted=EVERY_PIECE, batch=(SOURCES, LABELS)):
+    batch = teacher_forcing(*map(tf.constant, batch))
+    return summed_loss(model, batch, Softmax.of(wanted), smoothing, training=True)
 
 
 def gradients_of(loss, model):
@@ -40,14 +47,13 @@ def updater_of(model, **settings):
 
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("padding", [0, 2])
-def test_the_loss_has_the_gradient_of_smoothed_cross_entropy(tied, padding):
+def test_the_loss_has_the_gradient_of_smoothed_cross_entropy(tied, padding, monkeypatch):
+    monkeypatch.setattr(_token_loss, "_LEAST_WEIGHTS", 0)  # so that it runs in halves
     model = tiny.model(tie_embeddings=tied)
-    batch = [tf.pad(ids, [[0, padding], [0, padding]]) for ids in (SOURCES, LABELS)]
-    halves = [[ids[first::2] for ids in batch] for first in (0, 1)]
-    np.testing.assert_allclose(
-        batch_loss(model, halves, EVERY_PIECE, 0.2, True)[1], plain_loss(model, 0), 1e-5
-    )
-    fused = gradients_of(lambda: 3 * batch_loss(model, halves, EVERY_PIECE, 0.2, True)[0], model)
+    batch = [np.pad(ids, [[0, padding], [0, padding]]) for ids in (SOURCES, LABELS)]
+    sums = batch_loss(model, 0.2, batch=batch)
+    np.testing.assert_allclose(sums[:2], [plain_loss(model, 0.2), plain_loss(model, 0)], 1e-5)
+    fused = gradients_of(lambda: 3 * batch_loss(model, 0.2, batch=batch).loss, model)
     plain = gradients_of(lambda: 3 * plain_loss(model, 0.2), model)
     for ours, theirs in zip(fused, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
@@ -57,11 +63,13 @@ def test_consistency_adds_each_passes_divergence_from_the_other():
     generator, labels = np.random.default_rng(0), tf.constant([1, 4, 0] * 2)
     states, table = (tf.Variable(generator.normal(size=(n, 3)), dtype="float32") for n in (6, 5))
     with tf.GradientTape(persistent=True) as tape:
-        ours = projected_loss(states + 0, table + 0, labels, tf.fill([5], 0.1 / 5), consistency=2.0)
+        rows = with_bias(table, tf.zeros(5), "float32")
+        ours, _ = projected_loss(states + 0, rows, labels, tf.fill([5], 0.1 / 5), consistency=2.0)
         logits = states @ tf.transpose(table)
         own, twin = tf.nn.softmax(logits), tf.stop_gradient(tf.roll(tf.nn.softmax(logits), 3, 0))
         smoothed = keras.losses.categorical_crossentropy(np.eye(5)[labels], logits, True, 0.1)
         plain = tf.reduce_sum(smoothed) + 2 * tf.reduce_sum(twin * tf.math.log(twin / own))
+    np.testing.assert_allclose(ours, plain, 1e-5)
     for weight in (states, table):
         np.testing.assert_allclose(*(tape.gradient(x, weight) for x in (ours, plain)), atol=1e-5)
 
@@ -80,44 +88,42 @@ def test_without_dropout_consistency_and_an_exact_update_change_nothing(monkeypa
 
 @pytest.mark.parametrize("options", [{}, {"num_heads": 2}], ids=str)
 def test_the_loss_of_a_copying_model_is_that_of_its_own_output(options):
-    model, batches = tiny.model(copy=True, **options), [(tf.constant(SOURCES), tf.constant(LABELS))]
-    ours = gradients_of(lambda: batch_loss(model, batches, EVERY_PIECE, 0, True)[0], model)
+    model = tiny.model(copy=True, **options)
+    ours = gradients_of(lambda: batch_loss(model).loss, model)
     for got, wanted in zip(ours, gradients_of(lambda: plain_loss(model, 0), model), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-4)
 
 
 def test_the_loss_follows_a_models_scheduled_sampling():
-    model, batches = (
-        tiny.model(scheduled_sampling=1.0),
-        [(tf.constant(SOURCES), tf.constant(LABELS))],
-    )
+    model = tiny.model(scheduled_sampling=1.0)
     model.projection.bias.assign(30 * np.eye(tiny.VOCABULARY)[7])
     logs = tf.nn.log_softmax(model([SOURCES, np.where(PREVIOUS > 3, 7, PREVIOUS)])).numpy()
     expected = -np.take_along_axis(logs, LABELS[..., None], -1)[LABELS > 0].sum()
     assert abs(expected - plain_loss(model, 0)) > 0.01
-    np.testing.assert_allclose(batch_loss(model, batches, EVERY_PIECE, 0, True)[1], expected, 1e-5)
+    np.testing.assert_allclose(batch_loss(model).nll, expected, 1e-5)
 
 
 def test_skipping_the_pieces_that_no_target_holds_changes_nothing():
     model, counts = tiny.model(), np.bincount(LABELS[LABELS > 0])
-    model.projection.bias.assign(starting_bias(counts))
-    frequencies = np.exp(model.projection.bias) / np.exp(model.projection.bias).sum()
-    np.testing.assert_allclose(frequencies, counts / 7, atol=1e-6)
-    pieces = possible_pieces(model)
+    for weight in (model.projection.bias, model.projection.used):
+        weight.assign(np.zeros(tiny.VOCABULARY))
+    start_output(model, counts, rule_out=True)
+    np.testing.assert_allclose(tf.nn.softmax(model.projection.offsets()), counts / 7, atol=1e-6)
+    pieces = np.flatnonzero(scored_ids(model))
     assert pieces.tolist() == [3, 4, 5, 6, 10]
-    fused = gradients_of(lambda: batch_loss(model, [(SOURCES, LABELS)], pieces, 0, True)[0], model)
+    fused = gradients_of(lambda: batch_loss(model, wanted=scored_ids(model)).loss, model)
     for ours, theirs in zip(fused, gradients_of(lambda: plain_loss(model, 0), model), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
     # Fine-tuning keeps what was learned, and lets in what the new corpus holds.
     trained = model.projection.bias.numpy()
-    model.projection.bias.assign(starting_bias(np.bincount([3, 7], minlength=11), trained))
-    assert possible_pieces(model).tolist() == [3, 4, 5, 6, 7, 10]
+    start_output(model, np.bincount([3, 7], minlength=11), rule_out=True)
+    assert np.flatnonzero(scored_ids(model)).tolist() == [3, 4, 5, 6, 7, 10]
     np.testing.assert_equal(model.projection.bias.numpy()[pieces], trained[pieces])
 
 
 def test_accumulated_updates_in_two_lanes_equal_clipped_adam_on_the_joined_batch(monkeypatch):
-    monkeypatch.setattr(_processor, "_LEAST_WEIGHTS", 0)
+    monkeypatch.setattr(_token_loss, "_LEAST_WEIGHTS", 0)
     model, reference = tiny.model(score="additive"), tiny.model(score="additive")
     updater = updater_of(model, clip_norm=0.1)
     adam = keras.optimizers.Adam(0.05, beta_2=0.98, epsilon=1e-8, global_clipnorm=0.1)
@@ -157,15 +163,6 @@ def test_reinforce_reaches_the_score():
     # Adam's first step is as large as the rate, whatever the gradient.
     moved = np.abs(model.decoder.attention.score.get_weights()[0] - before)
     np.testing.assert_allclose(moved, 0.05, rtol=0.01)
-
-
-def test_the_residual_recipe_scales_the_embedding_and_its_readers():
-    model = tiny.model(score="dot", residual=True, share_embeddings=True, num_layers=2)
-    scales = zip(model.trainable_weights, weight_scales(model, Settings()), strict=True)
-    scaled = sorted((scale, *x.path.split("/")[-2:]) for x, scale in scales if scale != 1)
-    assert scaled == [(2, "input", "kernel")] * 3 + [(4, "embedding", "embeddings")]
-    assert set(weight_scales(tiny.model(score="dot"), Settings())) == {1}
-    assert set(weight_scales(model, Settings(model="own"))) == {1}
 
 
 @pytest.mark.parametrize("budget", [{"epochs": 10}, {"minutes": 1}, {"epochs": 99, "minutes": 1}])

@@ -1,12 +1,28 @@
 """The memory, key and masks of a call, checked and brought into one form."""
 
 import functools
+import inspect
+from typing import Any
 
+import keras
 from keras import ops
 
 from keras_attention._core import checks
 from keras_attention._core.tensors import Tensor, boolean_mask, flatten_grid
 from keras_attention.errors import InputError
+
+
+def refuse_list(layer: keras.Layer, inputs: Any) -> None:
+    """Keras's layers and the tutorials' take both sequences in one list, in opposite orders."""
+    if isinstance(inputs, list | tuple) and "memory" in inspect.signature(layer.call).parameters:
+        raise InputError(
+            f"`{type(layer).__name__}` takes the query and the memory as two arguments, not as a "
+            "list:\n\n"
+            "    context, weights = layer(decoder_outputs, encoder_outputs, "
+            "return_attention_scores=True)\n\n"
+            "The query comes first. So `[encoder_outputs, decoder_outputs]` changes its order, "
+            "and Keras's `[query, value]` keeps it."
+        )
 
 
 def check_key(key: Tensor | None, key_mask: Tensor | None, memory: Tensor) -> None:

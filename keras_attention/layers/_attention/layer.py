@@ -26,7 +26,7 @@ from keras_attention._core.tensors import (
     zero_padding,
 )
 from keras_attention.errors import InputError
-from keras_attention.layers._attention.arguments import as_sequences, check_key
+from keras_attention.layers._attention.arguments import as_sequences, check_key, refuse_list
 from keras_attention.layers._attention.candidates import (
     Memory,
     gathered_width,
@@ -149,6 +149,11 @@ class Attention(SequenceLayer, DropoutLayer):
                     "`num_heads` needs a dot, scaled dot, general or additive score, and a global, "
                     f"sparse or local window. Received: {type(part).__name__}"
                 )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and "memory" not in kwargs:
+            refuse_list(self, args[0])
+        return super().__call__(*args, **kwargs)
 
     def build(
         self, query_shape: Shape, memory_shape: Shape, key_shape: Shape | None = None

@@ -137,6 +137,10 @@ class Cell(DropoutLayer):
         """Work on the inputs alone, on any leading axes. Training does it for all steps at once."""
         return inputs
 
+    def input_readers(self) -> list[keras.Layer]:
+        """Optional: the sublayers whose `kernel` multiplies the inputs, and nothing else."""
+        return []
+
     def readout(self, features: Tensor, inputs: Tensor) -> Tensor:
         """The outputs, from what `step` gave and the inputs. Training does this at once too."""
         return features

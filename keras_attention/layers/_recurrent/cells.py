@@ -67,6 +67,9 @@ class StackedCell(Cell):
     def project_inputs(self, inputs: Tensor) -> Tensor:
         return self.stack[0].project(inputs)
 
+    def input_readers(self) -> list[keras.Layer]:
+        return [self.stack[0].input_dense] if isinstance(self.rnn, str) else []
+
     def draw_noise(self, batch: Any, steps: Any) -> dict[str, Nest]:
         noise = {"layers": [layer.draw_noise(batch, steps) for layer in self.stack]}
         if self.dropout:

@@ -142,6 +142,10 @@ class Decoder(BaseDecoder):
                 f"Received: {width} and {widths}"
             )
 
+    def input_readers(self) -> list[keras.Layer]:
+        """As for `RecurrentEncoder`."""
+        return self.cell.input_readers()
+
     def prepare(self, memory: Nest, mask: Nest) -> Nest:
         sources = zip(self.attentions, tree.flatten(memory), tree.flatten(mask), strict=False)
         memories = [attention.prepare(*source) for attention, *source in sources]

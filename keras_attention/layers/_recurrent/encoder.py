@@ -104,6 +104,11 @@ class RecurrentEncoder(SequenceLayer, DropoutLayer):
                 for layer, width in zip(stack, widths, strict=False):
                     layer.build((None, width))
 
+    def input_readers(self) -> list[keras.Layer]:
+        """The sublayers whose kernels multiply the inputs. A new `Seq2Seq` sizes them."""
+        first = (*self.forwards[:1], *self.backwards[:1])
+        return [x.input_dense if isinstance(self.rnn, str) else x.cell for x in first]
+
     def call(
         self,
         inputs: Tensor,
