@@ -27,9 +27,9 @@ def train(job, updated):
 def fit(job, updated):
     import keras
     from _multi30k import read_split
-    from plain_fit import compiled
+    from plain_fit import prepared
 
-    model, _, batches = compiled(*read_split(Path(job.data), "train"), epochs=1000)
+    model, _, batches = prepared(*read_split(Path(job.data), "train"))
     held = list(batches)  # in a known order, so that each step's tokens can be counted
     tokens = [int(np.count_nonzero(labels)) for _, labels in held]
     count = keras.callbacks.LambdaCallback(on_train_batch_end=lambda at, logs: updated(tokens[at]))

@@ -1,4 +1,4 @@
-"""`models.luong` under plain `compile` and `fit` on Multi30k: its speed, and its BLEU.
+"""`models.luong` under plain `fit` on Multi30k: its speed, and its BLEU.
 
     python benchmarks/plain_fit.py multi30k/raw --epochs 5
 
@@ -15,20 +15,16 @@ import numpy as np
 import sacrebleu
 from _multi30k import read_split
 
-from keras_attention import models, recipe, translation
+from keras_attention import models, translation
 
 
-def compiled(sources, targets, epochs):
+def prepared(sources, targets):
     """The model, its tokenizer and its batches."""
     tokenizer = translation.Tokenizer.learn([*sources, *targets])
     batches, size = tokenizer.dataset(sources, targets), tokenizer.vocab_size
     keras.utils.set_random_seed(1)
     options = {"share_embeddings": True, "tie_embeddings": True, "residual": True, "dropout": 0.2}
-    model = models.luong(size, size, **options)
-    rate = recipe.LinearSchedule(0.005, total_steps=epochs * len(batches))
-    optimizer = keras.optimizers.Adam(rate, beta_2=0.98, global_clipnorm=1.0)
-    model.compile(optimizer, recipe.SmoothedCrossentropy())
-    return model, tokenizer, batches
+    return models.luong(size, size, **options), tokenizer, batches
 
 
 def main():
@@ -38,7 +34,7 @@ def main():
     parser.add_argument("raw", type=Path, help="holds train.en, train.de, val.en and val.de")
     parser.add_argument("--epochs", type=int, default=5)
     arguments = parser.parse_args()
-    model, tokenizer, batches = compiled(*read_split(arguments.raw, "train"), arguments.epochs)
+    model, tokenizer, batches = prepared(*read_split(arguments.raw, "train"))
     tokens = arguments.epochs * sum(np.count_nonzero(labels) for _, labels in batches)
     began = time.perf_counter()
     model.fit(batches, epochs=arguments.epochs, shuffle=False, verbose=2)

@@ -50,8 +50,6 @@ def to_ids(rows):
 
 source, target = to_ids(words), to_ids(["<s>", *row, "</s>"] for row in sounds)
 model = models.luong(len(symbols), len(symbols), units=arguments.units, score=Cosine(), dropout=0)
-loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-model.compile(keras.optimizers.Adam(0.005), loss)
 model.fit([source, target[:, :-1]], target[:, 1:], 128, arguments.epochs, verbose=2)
 
 # Masks, saving and beam search need nothing more from the score.

@@ -65,8 +65,6 @@ model = models.Seq2Seq(encoder, decoder, target_embedding=letters, source_width=
 
 frames, words = zip(*train, strict=True)
 ids = pad([[SYMBOLS.index(x) for x in f"<{word}>"] for word in words], "int32")
-loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-model.compile(keras.optimizers.Adam(0.003), loss, metrics=["accuracy"])
 model.fit([pad(frames, "float32"), ids[:, :-1]], ids[:, 1:], epochs=arguments.epochs, verbose=2)
 
 source = keras.Input((None, BANDS), name="frames")

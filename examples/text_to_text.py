@@ -53,17 +53,10 @@ model = models.luong(
     english.vocabulary_size(),
     len(words),
     units=arguments.units,
-    dropout=0.1,
     start_id=words.index("[START]"),
     end_id=words.index("[END]"),
 )
-loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-model.compile(keras.optimizers.Adam(0.005), loss, metrics=["accuracy"])
-callbacks = [
-    keras.callbacks.ReduceLROnPlateau(factor=0.3, patience=1),
-    keras.callbacks.EarlyStopping(patience=2, restore_best_weights=True),
-]
-options = {"epochs": arguments.epochs, "callbacks": callbacks, "shuffle": False, "verbose": 2}
+options = {"epochs": arguments.epochs, "shuffle": False, "verbose": 2}
 model.fit(batches("train"), validation_data=batches("val"), **options)
 
 # The vocabularies and the search are layers, so the export takes text and gives text.

@@ -66,8 +66,6 @@ def to_ids(english, french, german):
 
 
 batches = tf.data.Dataset.from_tensor_slices(read("train")).shuffle(30_000).batch(64).map(to_ids)
-loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-model.compile(keras.optimizers.Adam(0.005), loss)
 model.fit(batches, epochs=arguments.epochs, shuffle=False, verbose=2)
 export_model(model, arguments.export, search=search.Beam(5))
 

@@ -38,7 +38,10 @@ def measure(path, task, settings, seed, split):
         lengths = generator.integers(*TRAINED, size * settings["updates"], endpoint=True)
         sources, targets = pairs(task, lengths, generator)
         target, labels = _fitting.teacher_forcing(targets)
-        _fitting.compile_for(model, settings["rate"], settings["updates"])
+        if settings["adam"]:
+            model.compile(
+                keras.optimizers.Adam(settings["adam"]), "sparse_categorical_crossentropy"
+            )
         model.fit([_fitting.pad(sources), target], labels, size, verbose=2)
 
     model, exact = _fitting.trained(path, build, fit), {}

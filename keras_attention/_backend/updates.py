@@ -56,7 +56,7 @@ def adam(moves: Sequence[Move], factor: Tensor, count: Tensor, wanted: Tensor) -
         size = rate * ops.sqrt(1 - powers[1]) / (1 - powers[0])
         moved = weight - size * first / (ops.sqrt(second) + _EPSILON)
         for variable, value in ((momentum, first), (velocity, second), (weight, moved)):
-            variable.assign(ops.where(wanted, value, variable))
+            variable.assign(ops.where(wanted, value, variable.value))
 
 
 def _fused_adam(

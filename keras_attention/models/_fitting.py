@@ -120,12 +120,8 @@ class Fittable(keras.Model):
             del batches
         if own:
             given["callbacks"] = [Planner(own, count), *tree.flatten(given.get("callbacks") or [])]
-        try:
-            with _training_data.watched(x, y, self._watch) as given["x"]:
-                return super().fit(**given)
-        finally:
-            if own:  # or later updates would have the last rate, 0
-                own.plan(int(own.iterations), None)
+        with _training_data.watched(x, y, self._watch) as given["x"]:
+            return super().fit(**given)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `fit`, for one batch."""

@@ -59,7 +59,9 @@ class VocabularyProjection(keras.Layer):
             self._try_layer(input_shape[-1])
             return
         if self.embedding is None and not self.tied:
-            self.output_dense = dense(self, "output", input_shape[-1], self.vocab_size)
+            # Glorot's values shrink with the vocabulary, and the decoder then learns slowly.
+            options = {"kernel_initializer": "lecun_normal"}
+            self.output_dense = dense(self, "output", input_shape[-1], self.vocab_size, **options)
         elif self.embedding is not None and self.embedding.output_dim != input_shape[-1]:
             raise InputError(
                 "Tied embeddings must be as wide as the decoder's output, "
@@ -115,7 +117,7 @@ class VocabularyProjection(keras.Layer):
         """An id is ruled out only until training meets it."""
         if self.trainable:
             met = ops.logical_and(self.among(labels), ops.logical_not(self.possible()))
-            self.used.assign(ops.where(met, 1.0, self.used))
+            self.used.assign(ops.where(met, 1.0, self.used.value))
 
     def projector(self, table: Tensor | None = None) -> Callable[[Tensor], Tensor]:
         """`call`, with the work that all steps of a search share already done."""

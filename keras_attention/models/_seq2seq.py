@@ -211,7 +211,12 @@ class Seq2Seq(Fittable):
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         """Also takes the `get_weights()` of an earlier release."""
-        super().set_weights(self.projection.migrated(self.weights, weights))
+        arrays, own = list(weights), self.weights
+        names = [weight.name for weight in own if weight is not self.projection.used]
+        if len(arrays) == len(names) - names.count("narrowing"):  # of a relative window
+            given = iter(arrays)
+            arrays = [np.zeros(()) if name == "narrowing" else next(given) for name in names]
+        super().set_weights(self.projection.migrated(own, arrays))
 
     def save_own_variables(self, store: Any) -> None:
         store["length_margin"] = np.int64(self.length_margin)  # so that `load_weights` brings it

@@ -2,8 +2,9 @@
 
 Keras draws an embedding far smaller than the matrix that reads it is initialised for, and a row
 learns only when its word occurs. Multiplying the embedding in the graph would mend both, but would
-give stored weights another meaning. So the first values are larger instead, and under the default
-optimizer the rates too: Adam moves every entry by about its rate, whatever the gradient.
+give stored weights another meaning. A larger reader does the same under any optimizer. Where the
+table itself must be larger, the default optimizer raises its rate to match: Adam moves every entry
+by about its rate, whatever the gradient.
 """
 
 from typing import Any
@@ -15,7 +16,7 @@ from keras import ops
 from keras_attention._core.graphs import layer_paths
 
 EMBEDDING_SCALE = 4.0
-_READER_SCALE, _MOST_READER_SCALE = 2.0, 8.0
+_READER_SCALE, _MOST_READER_SCALE = 2.0, 16.0
 _READ_DEVIATION = 0.5  # of a new embedding, times the scale of its readers
 
 
@@ -23,8 +24,7 @@ def scale_new_weights(model: keras.Model) -> None:
     """Only what still has the values of Keras's default initializer."""
     for embedding, readers in _small_embeddings(model).items():
         if _is_as_drawn(embedding, "embeddings", "uniform"):
-            scale = EMBEDDING_SCALE * (1 if readers else _READER_SCALE)
-            embedding.embeddings.assign(embedding.embeddings * scale)
+            embedding.embeddings.assign(embedding.embeddings * _table_scale(model, readers))
         new = [x for x in readers if _is_as_drawn(x, "kernel", "glorot_uniform")]
         if new and (deviation := float(ops.std(embedding.embeddings))):
             scale = np.clip(_READ_DEVIATION / deviation, _READER_SCALE, _MOST_READER_SCALE)
@@ -36,9 +36,16 @@ def weight_scales(model: keras.Model) -> dict[int, float]:
     """By a weight's `id`, how many times the learning rate it gets."""
     scales = {}
     for embedding, readers in _small_embeddings(model).items():
-        scales[id(embedding.embeddings)] = EMBEDDING_SCALE * (1 if readers else _READER_SCALE)
+        scales[id(embedding.embeddings)] = _table_scale(model, readers)
         scales |= {id(reader.kernel): _READER_SCALE for reader in readers}
     return scales
+
+
+def _table_scale(model: keras.Model, readers: list[keras.Layer]) -> float:
+    if not readers:
+        return EMBEDDING_SCALE * _READER_SCALE
+    bypasses_readers = model.tie_embeddings or getattr(model.encoder, "residual", False)
+    return EMBEDDING_SCALE if bypasses_readers else 1.0
 
 
 def _small_embeddings(model: keras.Model) -> dict[keras.Layer, list[keras.Layer]]:

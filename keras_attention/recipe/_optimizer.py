@@ -44,7 +44,7 @@ class ScheduledAdam(keras.optimizers.Optimizer):
         if self.built:
             return
         super().build(variables)
-        self._weights = list(variables)
+        vars(self)["_weights"] = list(variables)  # past Keras, which would take them for its own
         self.moments = [
             [self.add_variable_from_reference(weight, name) for name in ("momentum", "velocity")]
             for weight in variables
@@ -55,9 +55,12 @@ class ScheduledAdam(keras.optimizers.Optimizer):
         self._plan.assign([first, length or 0])
 
     def scheduled_rate(self) -> Tensor:
-        first, length = ops.unstack(ops.convert_to_tensor(self._plan), 2)
-        made = ops.cast(self.iterations - first, "float32")
-        length = ops.where(length > 0, ops.cast(length, "float32"), made + _HALVED_AFTER)
+        """Updates after the end of the plan are a new training, of unknown length."""
+        first, length = ops.unstack(self._plan.value, 2)
+        made, length = (ops.cast(x, "float32") for x in (self.iterations - first, length))
+        is_planned = made < length
+        made = ops.where(is_planned, made, made - length)
+        length = ops.where(is_planned, length, made + _HALVED_AFTER)
         share = defaults.share_of_peak(ops, made, length, 1 - made / length, defaults.WARMUP)
         return share * self.learning_rate
 

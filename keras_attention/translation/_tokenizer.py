@@ -33,7 +33,6 @@ class Tokenizer(keras.Layer):
     ```python
     tokenizer = translation.Tokenizer.learn([*sources, *targets])
     model = models.luong(tokenizer.vocab_size, tokenizer.vocab_size)
-    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     model.fit(tokenizer.dataset(sources, targets))
     translator = translation.Translator(model, tokenizer)
     ```

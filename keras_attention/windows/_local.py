@@ -1,6 +1,6 @@
 """The windows around a centre, whose cost does not grow with the source."""
 
-from typing import Any
+from typing import Any, Self
 
 from keras import ops
 
@@ -136,8 +136,11 @@ class LocalP(Local):
         centre = self.centre(fixed + (query - fixed) * _QUERY_GRADIENT, steps, lengths, *state)
         return _pulled(centre, _PULL * ops.sign(ops.stop_gradient(centre) - diagonal))
 
+    def _sigma(self) -> Tensor:
+        return self.radius / 2
+
     def weigh(self, scores: Tensor, view: View) -> Tensor:
-        deviations = (ops.cast(view.positions, "float32") - view.centre) / (self.radius / 2)
+        deviations = (ops.cast(view.positions, "float32") - view.centre) / self._sigma()
         log_gaussian = -0.5 * ops.square(deviations)
         if self.renormalize:
             return masked_softmax(scores + log_gaussian, view.mask)
@@ -153,20 +156,22 @@ class Relative(LocalP):
     """Local-p whose centre moves on from the last one (Tjandra et al. 2017; Graves 2013).
 
         p_t = p_{t-1} + softplus(v_pᵀ tanh(W_p h_t) + d_{t-1}),  p_{-1} = d_{-1} = 0
-        a_s ∝ exp(score_s - (s - p_t)² / 2σ²) in the window,  σ = radius / 2
+        a_s ∝ exp(score_s - (s - p_t)² / 2σ²) in the window,  σ = exp(-b / 2) radius / 2
         d_t = Σ_s a_s (s - p_t)
 
     Nothing in it depends on `t` or `S`, so it holds on sources far longer than those of training.
     Its state is `p` and `d`. The weights are `(batch, target, source)`.
 
     The papers have `exp` in the place of the softplus, and no `d`. Without `d`, the small errors of
-    each move add up, until the centre has left the place that the scores point to.
+    each move add up, until the centre has left the place that the scores point to. `b` is one
+    learned number, at first 0. With `σ` fixed, the scores alone must tell equal neighbours apart.
 
     Args:
         radius, units, renormalize, guided: As for `LocalP`.
         forward_only: If false, the softplus is left out, so the centre can move back. It
             is reflected at 0.
         correct_drift: If false, `d` is 0, and a move depends on `h_t` alone.
+        learn_width: If false, `b` is 0.
     """
 
     has_state = True
@@ -180,10 +185,22 @@ class Relative(LocalP):
         guided: bool = True,
         forward_only: bool = True,
         correct_drift: bool = True,
+        learn_width: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(radius, units, renormalize, guided, **kwargs)
         self.forward_only, self.correct_drift = bool(forward_only), bool(correct_drift)
+        self.learn_width = bool(learn_width)
+
+    def build(self, query_shape: Shape) -> None:
+        super().build(query_shape)
+        if self.learn_width:
+            self.narrowing = self.add_weight(
+                name="narrowing", shape=(), initializer="zeros", dtype="float32", autocast=False
+            )
+
+    def _sigma(self) -> Tensor:
+        return super()._sigma() * (ops.exp(-self.narrowing / 2) if self.learn_width else 1.0)
 
     def centre(  # type: ignore[override]
         self, query: Tensor, steps: Tensor, lengths: Tensor, state: Tensor
@@ -200,7 +217,19 @@ class Relative(LocalP):
 
     def get_config(self) -> dict[str, Any]:
         own = {"forward_only": self.forward_only, "correct_drift": self.correct_drift}
-        return {**super().get_config(), **own}
+        return {**super().get_config(), **own, "learn_width": self.learn_width}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Before format 3, the width was fixed."""
+        earlier = {"learn_width": False} if "correct_drift" in config else {}
+        return super().from_config(earlier | config)
+
+    def load_own_variables(self, store: Any) -> None:
+        if self.learn_width and not len(store.keys()):  # the weights of a fixed width
+            self.narrowing.assign(0.0)
+        else:
+            super().load_own_variables(store)
 
 
 def _pulled(values: Tensor, pull: Tensor) -> Tensor:

@@ -131,19 +131,19 @@ def test_a_new_models_weights_make_a_model_new_again():
     assert_close(priors(fit_in_place(model)), COUNTS / 7)
 
 
-def test_stock_embeddings_and_their_readers_are_sized_for_each_other():
+@pytest.mark.parametrize(("tied", "table", "reader"), [(False, 1, 16), (True, 4, 4.33)])
+def test_stock_embeddings_and_their_readers_are_sized_for_each_other(tied, table, reader):
     rnn = keras.layers.Bidirectional(keras.layers.GRU(32, return_sequences=True))
-    model = stock(200, 64, keras.Sequential([keras.layers.Dropout(0.1), rnn]))
+    model = stock(200, 64, keras.Sequential([keras.layers.Dropout(0.1), rnn]), tie_embeddings=tied)
     readers = [rnn.forward_layer.cell, rnn.backward_layer.cell, *model.decoder.input_readers()]
     for embedding in (model.source_embedding, model.target_embedding):
-        assert to_numpy(embedding.embeddings).std() == pytest.approx(4 * STOCK_DEVIATION, 0.03)
-    for reader in readers:
-        assert gain_of(reader.kernel) * 4 * STOCK_DEVIATION == pytest.approx(0.5, 0.05)
+        assert to_numpy(embedding.embeddings).std() == pytest.approx(table * STOCK_DEVIATION, 0.03)
+    assert [gain_of(x.kernel) for x in readers] == pytest.approx([reader] * 3, 0.05)
     assert gain_of(model.decoder.cell.feed_dense.kernel) == pytest.approx(1, 0.05)
-    assert sorted(weight_scales(model).values()) == [2, 2, 2, 4, 4]
+    assert sorted(weight_scales(model).values()) == sorted([2, 2, 2, table, table])
 
     before = model.source_embedding.get_weights()
-    stock(200, 64, source=model.source_embedding)
+    stock(200, 64, source=model.source_embedding, tie_embeddings=True)
     np.testing.assert_equal(model.source_embedding.get_weights(), before)
 
 

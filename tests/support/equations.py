@@ -108,7 +108,9 @@ class Attending:
                     self.centre += np.log(1 + np.exp(x)) if window.forward_only else x
                     p = self.centre = abs(self.centre)
                 weights = softmax(e, abs(s - min(np.floor(p), size - 1)) <= window.radius)
-                weights = weights * np.exp(-((s - p) ** 2) / (2 * (window.radius / 2) ** 2))
+                b = value(window.narrowing) if getattr(window, "learn_width", False) else 0
+                sigma = np.exp(-b / 2) * window.radius / 2
+                weights = weights * np.exp(-((s - p) ** 2) / (2 * sigma**2))
                 return weights / (weights.sum() or 1) if window.renormalize else weights
             case windows.Sparse():
                 return sparsemax(e) if np.isfinite(e).any() else np.zeros(size)
