@@ -15,7 +15,7 @@ class InputError(KerasAttentionError, ValueError):
 
 
 class PaddingWarning(UserWarning):
-    """A layer reads the padding, in a place where this package cannot hand it the mask."""
+    """Another layer lets the padding into real steps, or a mask was dropped outside a graph."""
 
 
 class TruncationWarning(UserWarning):

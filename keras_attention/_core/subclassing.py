@@ -25,9 +25,13 @@ def is_ours(definition: Any) -> bool:
     return package_of(definition) == package_of(is_ours)
 
 
-@functools.cache
-def call_parameters(kind: Any) -> tuple[str, ...]:
+def call_parameters(layer: Any) -> tuple[str, ...]:
     """The names that its `call` takes, with those that `**kwargs` passes on to a base."""
+    return _call_parameters(layer.__class__)
+
+
+@functools.cache
+def _call_parameters(kind: Any) -> tuple[str, ...]:
     names = []
     for base in (x for x in kind.__mro__ if "call" in vars(x)):
         _, *own = inspect.signature(base.call).parameters.values()

@@ -38,7 +38,7 @@ class SequenceLayer(MaskReader):
 
     def _check_sequences(self, first: Tensor, memory: Nest, first_mask: Nest, mask: Nest) -> None:
         """For a layer that reads a memory, or a list of them."""
-        name, memories = next(iter(call_parameters(type(self)))), tree.flatten(memory)
+        name, memories = next(iter(call_parameters(self))), tree.flatten(memory)
         masks = [None] * len(memories) if mask is None else tree.flatten(mask)
         if len(masks) != len(memories):
             raise InputError(
@@ -59,4 +59,4 @@ def arguments_of(layer: keras.Layer, args: Sequence[Any], kwargs: dict[str, Any]
         if "call" in vars(kind)
         for name, parameter in inspect.signature(kind.call).parameters.items()  # type: ignore[attr-defined]
     }
-    return defaults | dict(zip(call_parameters(type(layer)), args, strict=False)) | kwargs
+    return defaults | dict(zip(call_parameters(layer), args, strict=False)) | kwargs

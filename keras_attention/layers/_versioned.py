@@ -10,9 +10,7 @@ _KEY = "format_version"
 
 
 class Versioned(BaseLayer):
-    """Attributes:
-    format_version: A layer of an earlier format treats padding as it did when it was trained.
-    """
+    """One of an earlier `format_version` treats padding as it did when it was trained."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -25,7 +23,7 @@ class Versioned(BaseLayer):
             def get_config(layer: Any) -> dict[str, Any]:
                 return {**writes(layer), _KEY: layer.format_version}
 
-            cls.get_config = functools.wraps(writes)(get_config)  # type: ignore[method-assign]
+            cls.get_config = functools.wraps(writes)(get_config)  # type: ignore[method-assign,assignment]
         if reads := getattr(vars(cls).get("from_config"), "__func__", None):
 
             def from_config(kind: Any, config: dict[str, Any], *args: Any, **kwargs: Any) -> Any:

@@ -64,3 +64,20 @@ def test_speech(run_example, tmp_path):
     frames = np.ones((1, 9, 24), "float32")
     (reply,) = run_native([(tmp_path / "out/1", {"frames": frames}, "serving_default")])
     assert reply["word"][0].isalpha()
+
+
+def test_digit_strips_are_read_alike_in_any_batch(run_example, tmp_path):
+    """The digits are 0 and 1, drawn as a bar in the upper or the lower half."""
+    labels = np.arange(64, dtype="uint8") % 2
+    images = np.zeros((64, 28, 28), "uint8")
+    images[0::2, 4:10, 10:18] = images[1::2, 18:24, 10:18] = 255
+    for split, (kind, array) in itertools.product(
+        ("train", "t10k"), {"images-idx3": images, "labels-idx1": labels}.items()
+    ):
+        header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (tmp_path / f"{split}-{kind}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
+    output = run_example(
+        "digit_strips.py", tmp_path, tmp_path / "out", "--strips", 2000, "--epochs", 3
+    )
+    shares = re.findall(r"in batches of \d+: ([\d.]+)%", output)
+    assert len(shares) == 3 and len(set(shares)) == 1 and float(shares[0]) > 90

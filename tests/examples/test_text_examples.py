@@ -29,6 +29,17 @@ def test_the_classifier_finds_the_word_that_matters(run_example, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_hierarchy_learns_and_says_where_it_looked(run_example, tmp_path):
+    for seed, (split, count) in enumerate({"train": 4800, "dev": 32, "test": 32}.items()):
+        path = write_reviews(tmp_path / f"stsa.binary.{split}.gz", count, seed)
+        lines = gzip.decompress(path.read_bytes()).replace(b"\n", b" , the plot is a film\n")
+        path.write_bytes(gzip.compress(lines))
+    output = run_example("hierarchy.py", tmp_path, "--epochs", 3)
+    assert "test accuracy: 100.0%" in output
+    assert len(re.findall(r"attends to: \w+, in clause [12] of .* \| the plot", output)) == 5
+
+
+@pytest.mark.slow
 def test_the_custom_score_learns_to_spell(run_example, tmp_path):
     words = ["".join(x) for size in (2, 3) for x in itertools.product("abc", repeat=size)]
     lines = [f"{word} {' '.join(word.upper())} # a remark\n" for word in words] * 64

@@ -84,6 +84,14 @@ def test_in_a_subclassed_model_that_is_first_run_compiled():
     assert_close(model.predict(PADDED, verbose=0), np.tile(to_numpy(model(ALONE)), (3, 1)))
 
 
+def test_what_is_exact_only_inside_does_not_stop_or_warn_on_loading(tmp_path):
+    body = keras.Sequential(
+        [embedding(), pieces.Positions(), lstm(), lstm(), layers.AttentionPooling()]
+    )
+    model = classifier(layers.Masked(body))
+    assert_close(reloaded(model, tmp_path)(PADDED), np.tile(to_numpy(model(ALONE)), (3, 1)))
+
+
 def test_a_layer_without_a_rule_is_stopped_inside_too():
     body = keras.Sequential([pieces.Reverse(name="mine"), layers.AttentionPooling()])
     with pytest.raises(InputError, match="through 'mine'"):

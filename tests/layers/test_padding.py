@@ -63,7 +63,9 @@ def weights_of(model, inputs):
 
 def reloaded(model, directory):
     model.save(directory / "model.keras")
-    return keras_attention.load_model(directory / "model.keras")
+    with warnings.catch_warnings():  # Keras builds each nested model as it stands
+        warnings.filterwarnings("ignore", ".*does not support masking")
+        return keras_attention.load_model(directory / "model.keras")
 
 
 def drops_masks(layer):

@@ -106,7 +106,7 @@ class TwoConvolutions(keras.Layer):
 
 
 def test_a_subclassed_encoder_that_cannot_be_masked_inside_is_named():
-    with pytest.raises(InputError, match="through 'mine'.*supports_masking"):
+    with pytest.raises(InputError, match=r"through 'mine'.*supports_masking"):
         assemble(TwoConvolutions(declares=False))
     with pytest.warns(PaddingWarning, match="because of 'mine'"):
         assemble(TwoConvolutions(declares=True))

@@ -106,6 +106,18 @@ def long_and_copying():
     return keras.Model([ids, grid, known], outputs), [SOURCES, normal(3, 2, 3, 4), normal(3, 5, 2)]
 
 
+def documents():
+    """Masks that are found, resized and joined, and the layers that hide the padding."""
+    ids = keras.Input((None, None), dtype="int32")
+    parts = [keras.layers.Identity(), keras.layers.Embedding(9, 4, mask_zero=True)]
+    sentences = layers.PerSegment(keras.Sequential([*parts, layers.AttentionPooling()]))(ids)
+    states = layers.Masked(keras.layers.Conv1D(4, 3, 2, "same"))(sentences)
+    states = keras.layers.Concatenate(axis=1)([states, keras.layers.Cropping1D((1, 0))(sentences)])
+    return keras.Model(ids, layers.AttentionPooling()(states)), [
+        np.stack([SOURCES, SOURCES * 0], 1)
+    ]
+
+
 def store_joining(directory):
     tokens, lengths = keras.Input((1, None), dtype="string"), keras.Input((1,), dtype="int32")
     keras.Model([tokens, lengths], Join("-")(tokens, lengths)).save(directory / "join.keras")
@@ -113,7 +125,7 @@ def store_joining(directory):
 
 def store_models(directory):
     """Each beside its inputs and the outputs that it gave when it was saved."""
-    for build in (every_layer, float_source, own_parts, long_and_copying):
+    for build in (every_layer, float_source, own_parts, long_and_copying, documents):
         model, inputs = build()
         outputs = keras.tree.flatten(randomise(model)(inputs if inputs[1:] else inputs[0]))
         model.save(directory / f"{build.__name__}.keras")

@@ -15,6 +15,8 @@ from keras_attention import layers, load_model, recipe, scores, translation, win
 from keras_attention.errors import InputError, PaddingWarning
 from keras_attention.translation import Translator
 from tests.layers.test_package import BASES
+from tests.layers.test_subclass_arguments import Pooling
+from tests.support import pieces
 from tests.support.commands import refusal, succeed
 from tests.support.tensors import assert_close
 
@@ -24,9 +26,13 @@ TEXTS, DIGITS = ["two five", "zero three one four"], ["2 5", "0 3 1 4"]
 
 # Models around Keras's own layers, which release 0.1.0 ran without their masks.
 KERAS_PARTS = Path(__file__).with_name("0.1.0-keras-parts.tar.xz")
+# Models in which release 0.2.0 found other masks than a new model would, or none.
+MASKS = Path(__file__).with_name("0.2.0-masks.tar.xz")
 
 
-@pytest.fixture(scope="module", params=sorted({*ARCHIVES} - {KERAS_PARTS}), ids=lambda x: x.name)
+@pytest.fixture(
+    scope="module", params=sorted({*ARCHIVES} - {KERAS_PARTS, MASKS}), ids=lambda x: x.name
+)
 def stored(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp("stored")
     shutil.unpack_archive(request.param, directory, filter="data")
@@ -72,6 +78,21 @@ def test_models_of_format_1_keep_their_results_when_saved_again(name, tmp_path):
         assert_gives_what_it_gave(load_model(tmp_path / "again.keras"), tmp_path / name)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("concatenated", "reversed", "sequential", "subclass", "distributed", "clone"),
+        *("strided_encoder", "own_encoder", "image_encoder"),
+    ],
+)
+def test_models_of_format_2_keep_their_results_on_padded_rows_when_saved_again(name, tmp_path):
+    shutil.unpack_archive(MASKS, tmp_path, filter="data")
+    own = {f"a_user>{x.__name__}": x for x in (pieces.Halve, pieces.Reverse, Pooling)}
+    load_model(tmp_path / f"{name}.keras", custom_objects=own).save(tmp_path / "again.keras")
+    assert_gives_what_it_gave(load_model(tmp_path / "again.keras"), tmp_path / name)
+
+
 def test_the_weights_of_format_1_load_into_a_model_that_finds_its_mask(tmp_path):
     shutil.unpack_archive(KERAS_PARTS, tmp_path, filter="data")
     rnn = keras.layers.Bidirectional(keras.layers.GRU(2, return_sequences=True))
@@ -87,7 +108,7 @@ def test_the_weights_of_format_1_load_into_a_model_that_finds_its_mask(tmp_path)
 def test_the_weights_of_format_1_load_into_a_seq2seq_that_masks_its_encoder(tmp_path):
     shutil.unpack_archive(KERAS_PARTS, tmp_path, filter="data")
     old = load_model(tmp_path / "keras_encoder.keras")
-    model = type(old).from_config(old.get_config() | {"format_version": 2})
+    model = type(old).from_config(old.get_config() | {"format_version": 3})
     model.load_weights(tmp_path / "keras_encoder.keras")
     inputs = list(np.load(tmp_path / "keras_encoder.inputs.npz").values())
     assert_close(model(inputs)[0], old(inputs)[0], 1e-4)  # the row without padding

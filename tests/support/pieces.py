@@ -248,7 +248,6 @@ IMAGES = {
         name: function(lambda x, f, g: g(f(x)), of("Dense", 3, "sigmoid"), make)
         for name, make in _OF_COLOURS.items()
     },
-    "ConvLSTM1D": of("ConvLSTM1D", 2, 1, return_sequences=True),
     "Concatenate side by side": function(lambda x, f: f([x, x * 2]), of("Concatenate", 2)),
     "Permute": of("Permute", (2, 1, 3)),
     "Reshape to a sequence": function(lambda x, f, g: g(f(x)), DENSE, of("Reshape", (-1, 4))),

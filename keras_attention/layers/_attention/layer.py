@@ -105,7 +105,8 @@ class Attention(SequenceLayer, DropoutLayer):
         query: `(batch, target, width)`, or `(batch, width)` for one step.
         memory: `(batch, source, any width)`. A grid, `(batch, rows, columns, width)`, is read row
             by row, and its masks and weights have those two axes in the place of `source`.
-        query_mask, memory_mask, key_mask: True at real steps. Keras fills them in from upstream.
+        query_mask, memory_mask, key_mask: True at real steps, or `True` if all are. They are found
+            upstream.
         return_attention_scores: Also return the weights, `(batch, target, source)` float32.
         return_attention_details: Also return a dict of `(batch, target)` tensors: `centre` from a
             local window; `log_probability` and `entropy` from a hard one.

@@ -24,13 +24,13 @@ class AttentionPooling(SequenceLayer):
     With the default score, `a = softmax(vᵀ tanh(W q + U m_s))` (Yang et al. 2016, equations 5 to
     7). Masked steps get weight exactly 0, and a fully masked row gives zeros. The mask ends here.
 
-    In `TimeDistributed` it pools the words of each sentence:
+    In `PerSegment` it pools the words of each sentence:
 
     ```python
     keras.Sequential([
-        keras.Input((sentences, words), dtype="int32"),
+        keras.Input((None, None), dtype="int32"),
         keras.layers.Embedding(vocabulary, 64, mask_zero=True),
-        keras.layers.TimeDistributed(AttentionPooling()),
+        PerSegment(AttentionPooling()),
         AttentionPooling(),
     ])
     ```
@@ -43,7 +43,7 @@ class AttentionPooling(SequenceLayer):
     Call arguments:
         inputs: `(batch, time, width)`, or a grid `(batch, rows, columns, width)`, whose mask and
             weights have its two axes.
-        mask: `(batch, time)`, true at real steps. Keras fills it in from an upstream mask. The
+        mask: `(batch, time)`, true at real steps, or `True` if all are. It is found upstream. The
             masks of `TimeDistributed` fit too: `(batch,)` for whole rows, and
             `(batch, time, words)`, where a step is real if any of its words is.
         return_attention_scores: Also return the weights, `(batch, [heads], time)` float32.

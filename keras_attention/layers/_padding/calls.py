@@ -24,7 +24,7 @@ class Call:
     @functools.cached_property
     def arguments(self) -> dict[str, Any]:
         """By name, in the order of the signature."""
-        names = call_parameters(type(self.operation))
+        names = call_parameters(self.operation)
         given = dict(zip(names, self.args, strict=False)) | self.kwargs
         return {name: given[name] for name in (*names, *self.kwargs) if name in given}
 
@@ -93,12 +93,12 @@ def _was_added(argument: Nest, call: Call) -> bool:
 
 def finds_masks(layer: Any) -> bool:
     """Whether it is a `MaskReader`, which the pass cannot import."""
-    return hasattr(layer, "mask_names")
+    return getattr(layer, "finds_masks", False)
 
 
 def mask_parameters(layer: Any) -> dict[str, str]:
     """For each argument of `call` whose mask the layer takes, the name of that mask."""
-    names = list(call_parameters(type(layer)))
+    names = list(call_parameters(layer))
     if isinstance(layer, keras.layers.Softmax):  # its `mask` is over the last axis
         return {}
     first = [name for name in names if name == "mask" or name.endswith("padding_mask")]

@@ -52,7 +52,7 @@ def attaching(call: Call, values: Tensors, masks: Tensors, **named: Nest) -> lis
 
 def handing(call: Call, values: Tensors, masks: Tensors) -> list[Tensor]:
     """The layer gets each mask, both attached and under its name."""
-    positional, named = call_parameters(type(call.operation))[: len(call.args)], {}
+    positional, named = call_parameters(call.operation)[: len(call.args)], {}
     for argument, name in mask_parameters(call.operation).items():
         own = tree.map_structure(lambda x: masks.get(id(x)), call.arguments.get(argument))
         if name not in positional and any(x is not None for x in tree.flatten(own)):

@@ -40,8 +40,8 @@ def as_memory(
     if rank == 2 and mask is not None and len(mask.shape) == 2:
         return output, mask
     memory = output
-    if rank > 2:
-        memory = keras.layers.Reshape((-1, output.shape[-1]), dtype=output.dtype)(output)
+    if rank > 2:  # the copy has no mask, which Keras would say that `Reshape` destroys
+        memory = keras.layers.Reshape((-1, output.shape[-1]), dtype=output.dtype)(ops.copy(output))
     if version <= stored.LAST_VERSION and (mask := given if mask is None else mask) is not None:
         return memory, RecoveredMask()(mask, memory, earlier_mask=mask)
     if mask is None:

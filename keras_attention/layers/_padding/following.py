@@ -88,7 +88,8 @@ class Pass:
         cure = next((x.cure for x in effects if x.cure and self.exact), None)
         masks = {key: x.mask for key, x in data.items() if x.mask and x.mask.sure}
         masks |= {id(call.tensors[0]): x.inside for x in effects if x.inside}
-        self.made.extend(x.inside or x.mask for x in effects if x.inside or (x.mask and not masks))
+        made = (x.inside or (None if masks else x.mask) for x in effects)
+        self.made.extend(filter(None, made))
 
         def outputs(run: Run) -> list[Tensor]:
             values = {key: run(x.value) for key, x in inputs.items()}
@@ -132,7 +133,7 @@ class Pass:
         def outside(known: Known, output: Tensor) -> Known:
             known = known if len(output.shape) > 2 else _as_vector(known)
             mask = max([known.mask and spread(known.mask), *segments], key=_sureness)
-            if first.mask and known.mask is given[id(inner.tensors[0])].mask is not None:
+            if known.mask and known.mask is given[id(inner.tensors[0])].mask:
                 mask = first.mask
             lost = known.lost if known.sure >= _sureness(mask) else None
             troubles = (x for x in known.troubles if x.sure == Sure.YES or x in first.troubles)
@@ -187,26 +188,24 @@ def _with_given_masks(call: Call, inputs: Knowledge) -> tuple[Knowledge, set[int
         sequences, masks = (tree.flatten(arguments.get(x)) for x in (argument, name))
         for x, mask in zip(sequences, masks, strict=False):
             if id(x) in data and (mask is True or is_symbolic(mask)):
-                data[id(x)] = _given(data[id(x)], mask, inputs)
+                data[id(x)] = _given(data[id(x)], mask, inputs, is_passed_on=name == "mask")
                 data.pop(id(mask), None)
                 handed.add(id(x))
     if any(x.mask for x in data.values()):
-        data |= {
-            id(x): _as_vector(data[id(x)])
-            for x in call.tensors
-            if id(x) in data and len(x.shape) < 3
-        }
+        vectors = data.keys() & {id(x) for x in call.tensors if len(x.shape) < 3}
+        data |= {key: _as_vector(data[key]) for key in vectors}
     is_told = arguments.get("attention_mask") is not None
     return data, {key for key, x in data.items() if x.mask and key not in handed and not is_told}
 
 
-def _given(known: Known, mask: Tensor, inputs: Knowledge) -> Known:
+def _given(known: Known, mask: Tensor, inputs: Knowledge, is_passed_on: bool) -> Known:
     maker = mask is not True and calls.origin(mask)[0]
     if mask is True or getattr(maker and maker.operation, "is_all", False) or len(mask.shape) < 2:
         return Known(known.value)
     given = mask_from(inputs[id(mask)].value, "either", len(mask.shape))
     given = dataclasses.replace(given, moves=known.mask.moves if known.mask else ())
-    return Known(known.value, given, True, tuple(x for x in known.troubles if x.sure == Sure.YES))
+    troubles = tuple(x for x in known.troubles if x.sure == Sure.YES)
+    return Known(known.value, given, is_passed_on or known.attached, troubles)
 
 
 def _after(site: Site, effect: Effect, outputs: Lazy) -> Known:

@@ -260,7 +260,7 @@ _MOVES: dict[str, Callable[..., Tensor]] = {
     "slice": _slice,
     "transpose": ops.transpose,
 }
-STEPS = _MOVES | {
+STEPS: dict[str, Callable[..., Tensor]] = _MOVES | {
     "all": lambda x, axes: ops.ones(ops.shape(x)[:axes], "bool"),
     "any": ops.any,
     "both": ops.logical_and,

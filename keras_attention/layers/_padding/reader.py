@@ -35,18 +35,11 @@ def building_a_part() -> Iterator[None]:
     """For a model that `Masked` will run: its own graph never runs, so its faults do not count."""
     token = _IS_QUIET.set(True)
     try:
-        with without_keras_warning():
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*does not support masking")
             yield
     finally:
         _IS_QUIET.reset(token)
-
-
-@contextlib.contextmanager
-def without_keras_warning() -> Iterator[None]:
-    """Where each mask that Keras says it destroys is put back."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*does not support masking")
-        yield
 
 
 class MaskReader(Versioned):
@@ -54,22 +47,24 @@ class MaskReader(Versioned):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        vars(self).update(awaits_masks=None, checked_in=set())  # past Keras, which would track it
-
-    @property
-    def mask_names(self) -> dict[str, str]:
-        """The name of each sequence's mask, among the arguments of `call`."""
-        return mask_parameters(self)
+        self.finds_masks = True
+        self.awaits_masks: bool | None = None
+        """Whether a mask may come from outside its graph; None until it is in one."""
+        self.will_be_masked = False
+        """Whether its first graph will be that of a model which `Masked` holds."""
+        self.checked_in: int | None = None
+        """The id of the model in which it last looked for signs of a dropped mask."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        names = list(call_parameters(type(self)))
+        names = list(call_parameters(self))
         given = dict(zip(names, args, strict=False)) | kwargs
-        read = {name: mask for name, mask in self.mask_names.items() if given.get(name) is not None}
+        masks = mask_parameters(self)
+        read = {name: mask for name, mask in masks.items() if given.get(name) is not None}
         sequences = tree.flatten([given[name] for name in read])
         if any(getattr(x, "ragged", False) or hasattr(x, "row_splits") for x in sequences):
             raise InputError(
-                f"The layer {self.name!r} takes no ragged tensor. Pad it with `x.to_tensor()`. Then "
-                "mark the padding with `Embedding(mask_zero=True)` or `Masking()`, or pass "
+                f"The layer {self.name!r} takes no ragged tensor. Pad it with `x.to_tensor()`. "
+                "Then mark the padding with `Embedding(mask_zero=True)` or `Masking()`, or pass "
                 "`tf.sequence_mask(x.row_lengths())` as its mask."
             )
         unmasked = [name for name, mask in read.items() if given.get(mask) is None]
@@ -77,11 +72,13 @@ class MaskReader(Versioned):
             if any(x is True for x in tree.flatten(given.get(mask))):
                 given[mask] = self._where_true(given[name], given[mask])
         if any(map(is_symbolic, sequences)):
-            self._find_masks(given, unmasked)
-        elif self.awaits_masks or (self.awaits_masks is None and unmasked):
-            last = list(read)[-1] if "memory" not in read else "memory"
-            if self.awaits_masks or last in unmasked:
-                _warn(dropped_outside(self, tree.flatten(given[last])[0], read[last]))
+            is_a_part = self.will_be_masked and self.awaits_masks is None
+            with building_a_part() if is_a_part else contextlib.nullcontext():
+                self._find_masks(given, unmasked)
+        elif read and self.awaits_masks is not False:
+            name = "memory" if "memory" in read else next(iter(read))
+            if self.awaits_masks or name in unmasked:
+                _warn(dropped_outside(self, tree.flatten(given[name])[0], read[name]))
         args = (*(given.pop(name) for name in names[: len(args)]), *args[len(names) :])
         return super().__call__(*args, **given)
 
@@ -98,7 +95,7 @@ class MaskReader(Versioned):
         is_current, awaits = self.format_version > stored.LAST_VERSION, False
         if is_current:
             given |= _rewired({name: given[name] for name in unmasked})
-        for name, mask in self.mask_names.items():
+        for name, mask in mask_parameters(self).items():
             if name in unmasked and all(map(is_symbolic, tree.flatten(given[name]))):
                 find = self._find if is_current else self._find_as_stored
                 masks = [find(x, mask) for x in tree.flatten(given[name])]
@@ -131,11 +128,9 @@ class MaskReader(Versioned):
     def _fitted(self, mask: Mask, known: Known, x: Tensor) -> Mask:
         """One flag for each vector of `x`."""
         rank = max(len(x.shape) - 1, 1)
-        return (
-            mask.folded(rank)
-            if mask.rank >= rank
-            else mask.beside(known.value).then("spread", rank)
-        )
+        if mask.rank < rank:
+            return mask.beside(known.value).then("spread", rank)
+        return mask.folded(rank)
 
     def _find_as_stored(self, x: Tensor, name: str) -> Tensor | None:
         mask = stored.found_mask(x) if self.format_version > 1 else None

@@ -10,7 +10,7 @@ import numpy as np
 from keras import tree
 
 from keras_attention.layers._padding import cures
-from keras_attention.layers._padding.calls import is_symbolic, passed_inputs
+from keras_attention.layers._padding.calls import is_symbolic, mask_parameters, passed_inputs
 from keras_attention.layers._padding.cures import Window
 from keras_attention.layers._padding.effects import (
     NO_RULE,
@@ -111,7 +111,7 @@ def finds(site: Site) -> Effect:
     """One of our layers. Only its first output can have the steps of its first input."""
     if len(site.output.shape) < 3:
         return Effect(None, cure=cures.handing)
-    is_told = site.layer.mask_names.get("inputs") == "mask" and site.first.sure == Sure.YES
+    is_told = "mask" in mask_parameters(site.layer).values() and site.first.sure == Sure.YES
     effect = Effect(site.first.mask, cure=cures.handing, attached=is_told or None)
     return NO_RULE if site.position else effect
 
@@ -122,12 +122,13 @@ def joins(site: Site) -> Effect:
         return Effect(None)
     if any(np.ndim(x) > 1 for x in tree.flatten(site.call.args) if not is_symbolic(x)):
         return tried(site, declared=True)  # a constant may differ from place to place
-    first, shape, masks = site.padded[0][1], site.output.shape, list[Mask]()
+    shape, masks = site.output.shape, list[Mask]()
     for x, mask in site.padded:
-        is_spread = any(x.shape[at] == 1 != shape[at] for at in range(1, mask.rank))
-        if is_spread or mask.rank != first.rank or len(x.shape) != len(shape):
-            return NO_RULE
-        masks += [] if mask in masks else [mask]
+        is_broadcast = any(x.shape[at] == 1 != shape[at] for at in range(1, mask.rank))
+        masks += [] if is_broadcast or mask in masks else [mask]
+    if len({x.rank for x in masks}) != 1 or any(x.ndim != len(shape) for x, _ in site.padded):
+        return NO_RULE
+    first = masks[0]
     # An input without a mask is padded too, so a layer that read its steps has read its padding.
     inputs = site.inputs.values()
     beside = [x for x in inputs if x.mask and x.mask.rank == first.rank and x.sure < first.sure]
@@ -135,7 +136,9 @@ def joins(site: Site) -> Effect:
     if any(mask.moves != first.moves for mask in masks):
         masks = [mask.then("pack") for mask in masks] if site.exact else masks
         return Effect(_either(masks), True, cures.packed(cures.handing), troubles=troubles)
-    all_arrive = all(x.attached and (x.sure == Sure.YES or x.mask is first) for x in inputs)
+    all_arrive = all(
+        x.attached and x.mask in (masks if first.sure == Sure.YES else [first]) for x in inputs
+    )
     attached = all_arrive and isinstance(site.layer, keras.Layer)
     return Effect(_either(masks), attached=attached, troubles=troubles)
 

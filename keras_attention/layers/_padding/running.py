@@ -21,27 +21,21 @@ from keras_attention.layers._padding.masks import Sure
 def dropped_outside(layer: Any, x: Tensor, name: str) -> str:
     """A warning or "", once for each model in which `layer` runs on the real tensor `x`."""
     frames = [
-        frame.f_locals for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "call"
+        each.f_locals for each, _ in traceback.walk_stack(None) if each.f_code.co_name == "call"
     ]
     owners = [frame["self"] for frame in frames if isinstance(frame.get("self"), keras.Layer)]
     while owners and finds_masks(owners[0]):  # one of ours, of which `layer` is a part
         layer, *owners = owners
     place = id(owners[-1]) if owners else 0
-    if (
-        place in layer.checked_in
-        or layer.awaits_masks is False
-        or any(is_ours(type(x)) for x in owners)
-    ):
+    if place == layer.checked_in or layer.awaits_masks is False:
         return ""
-    layer.checked_in.add(place)
-    if any(padding_value(part) is not None for part in layer_paths(layer)):
-        return ""  # it makes its own
+    layer.checked_in = place
+    if _maker_in(layer) or any(is_ours(type(owner)) for owner in owners):
+        return ""
     entering = [frame.get("inputs") for frame in frames if is_graph(frame.get("self"))]
     has_mask = any(origin(each)[1] is not None for each in tree.flatten([x, entering[:1]]))
     start = f"The layer {layer.name!r} lacks its mask, so it takes every step for real:"
-    by_hand = (
-        f"Pass it `{name}=`, such as `keras.ops.not_equal(ids, 0)`, or `True` if all are real."
-    )
+    advice = f"Pass it `{name}=`, such as `keras.ops.not_equal(ids, 0)`, or `True` if all are real."
     for inner, outer in itertools.pairwise([layer, *owners]):
         if is_graph(outer) and inner is not layer and _is_dropped(inner, outer, has_mask):
             wrapper = "PerSegment" if isinstance(inner, keras.layers.TimeDistributed) else "Masked"
@@ -49,16 +43,15 @@ def dropped_outside(layer: Any, x: Tensor, name: str) -> str:
                 f"{start} Keras drops it in front of {inner.name!r}. Wrap the layer or model that "
                 f"holds {layer.name!r} in `layers.{wrapper}`, which finds it again."
             )
-        makers = (
-            []
-            if is_graph(outer)
-            else [x for x in layer_paths(outer) if padding_value(x) is not None]
-        )
-        if makers and not has_mask:
-            return f"{start} that of {makers[0].name!r} is not followed inside {outer.name!r}. {by_hand}"
+        if not (is_graph(outer) or has_mask) and (maker := _maker_in(outer)):
+            return f"{start} that of {maker!r} is not followed inside {outer.name!r}. {advice}"
     if not (owners or has_mask) and _looks_padded(x):
-        return f"{start} some are zeros or repeats, as Keras's RNNs leave the padding. {by_hand}"
+        return f"{start} some are zeros or repeats, as Keras's RNNs leave the padding. {advice}"
     return ""
+
+
+def _maker_in(layer: keras.Layer) -> str:
+    return next((x.name for x in layer_paths(layer) if padding_value(x) is not None), "")
 
 
 def _is_dropped(inner: keras.Layer, model: keras.Model, has_mask: bool) -> bool:

@@ -22,7 +22,7 @@ from keras_attention.layers._padding.calls import (
 )
 from keras_attention.layers._padding.effects import Effect, Rule, Site, mask_made_by, padding_value
 from keras_attention.layers._padding.following import Pass
-from keras_attention.layers._padding.masks import STEPS, Run, Sure, every_step, line
+from keras_attention.layers._padding.masks import STEPS, Run, Sure, every_step, line, pack
 from keras_attention.layers._padding.unlisted import as_declared
 
 LAST_VERSION = 2
@@ -31,7 +31,7 @@ _SAME = (1, 1, 0, False, ())
 
 
 def _resized(mask: Tensor, resizing: Sequence[Any]) -> Tensor:
-    up, down, offset, flipped, kept = (*resizing, *_SAME[len(resizing) :])
+    up, down, offset, flipped, kept = resizing
     if kept:
         return mask[:, slice(*kept)]
     mask = with_a_step(ops.flip(mask, axis=1) if flipped else mask)
@@ -64,7 +64,7 @@ class RecoveredMask(keras.Layer):
     def call(
         self, earlier: Tensor, sequence: Tensor, earlier_mask: Any = None, sequence_mask: Any = None
     ) -> Tensor:
-        if sequence_mask is not None and not any(any(x[3:4]) for x in self.resizings):
+        if sequence_mask is not None and not any(x[3] for x in self.resizings):
             return line(ops.cast(sequence_mask, "bool"), 1)
         if earlier_mask is None:
             return boolean_mask(sequence, None)
@@ -104,7 +104,7 @@ class Shielded(keras.Layer):
         )
         (outputs,) = cure(call, {id(x): inputs}, {id(x): mask})
         is_same = self._resizing[:3] == _SAME[:3]
-        return outputs, ops.copy(mask) if is_same else _resized(STEPS["pack"](mask), self._resizing)
+        return outputs, ops.copy(mask) if is_same else _resized(pack(mask), self._resizing)
 
     def compute_output_spec(self, inputs: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.layer.compute_output_spec(inputs, **self._options)
@@ -172,7 +172,8 @@ def _rule(site: Site) -> Effect:
         return Effect(mask)
     if is_recurrent and passes and resizing == _SAME:
         return Effect(mask, cure=cures.attaching)
-    mask, cure = mask.folded(2), cures.attaching
+    cure: cures.Cure = cures.attaching
+    mask = mask.folded(2)
     if is_shielded and site.exact and resizing and not resizing[3]:
         mask, cure = mask if resizing == _SAME else mask.then("pack"), _shield(layer, resizing)
     elif is_shielded and mask_parameters(layer):

@@ -1,5 +1,7 @@
 """The rule of each of Keras's layers, and of its common operations."""
 
+from typing import Any
+
 import keras
 
 from keras_attention._core.subclassing import is_ours, package_of
@@ -57,14 +59,14 @@ LAYERS = {
 }
 # The class of an operation is not public, but its name is what every saved model holds.
 _OPERATIONS: dict[Rule, str] = {
-    rules.joins: """Abs Absolute Add Cast Copy Divide Exp Gelu Log Maximum Minimum Multiply Negative
+    rules.joins: """Absolute Add Cast Copy Divide Exp Gelu Log Maximum Minimum Multiply Negative
         Power Relu Sigmoid Silu Sqrt Square StopGradient Subtract Tanh TrueDivide Where""",
     rules.concatenates: "Concatenate",
     rules.flips: "Flip",
     rules.indexes: "GetItem",
     rules.permutes: "Transpose",
     rules.reduces(rules.POOLS["average"]): "Mean",
-    rules.reduces(rules.POOLS["max"]): "Amax Max",
+    rules.reduces(rules.POOLS["max"]): "Max",
     rules.reduces(cures.filled()): "Sum",
 }
 OPERATIONS = {name: rule for rule, names in _OPERATIONS.items() for name in names.split()}
@@ -83,6 +85,6 @@ def rule_for(call: Call) -> Rule | None:
         return None
     if hasattr(layer, "is_all"):  # its output is a mask
         return rules.ends
-    base = next(x for x in kind.__mro__ if x in LAYERS)
+    base: Any = next(x for x in kind.__mro__ if x in LAYERS)
     acts_alike = (kind.call, kind.compute_mask) == (base.call, base.compute_mask)
     return LAYERS[base] if acts_alike else tried

@@ -6,6 +6,7 @@ import enum
 import math
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
@@ -74,12 +75,13 @@ class Trial:
         return Verdict.SAME
 
     def _run(self, axis: int, length: int, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        random, real = np.random.default_rng(0), (*[slice(None)] * axis, places)
-        values, masks = {}, {}
+        real: Any = (*[slice(None)] * axis, places)
+        random, values, masks = np.random.default_rng(0), {}, {}
         for x in self.call.tensors:
             shape = [size or _OTHER_SIZES for size in x.shape]
             is_padded = any(x is other for other in self.padded)
-            shape[axis : axis + 1] = [len(places)] if is_padded else shape[axis : axis + 1]
+            if is_padded:
+                shape[axis] = len(places)
             are_ids = "float" not in x.dtype or (is_padded and len(shape) == self.rank)
             array = random.integers(1, 3, shape) if are_ids else random.uniform(0.1, 1, shape)
             if is_padded:

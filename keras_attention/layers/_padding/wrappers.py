@@ -1,25 +1,27 @@
 """Running anyone's layers so that a row's result does not depend on its padding."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+import re
+import warnings
+from typing import Any, Self
 
 import keras
 from keras import tree
 
 from keras_attention._core import checks
+from keras_attention._core.graphs import layer_paths
 from keras_attention._core.sublayers import serializable
 from keras_attention._core.tensors import Nest, Shape, Tensor
 from keras_attention.errors import InputError
 from keras_attention.layers._padding import stored, table
-from keras_attention.layers._padding.calls import Call, is_symbolic
+from keras_attention.layers._padding.calls import Call, finds_masks, is_symbolic
 from keras_attention.layers._padding.effects import Known
 from keras_attention.layers._padding.following import Pass, one_segment
-from keras_attention.layers._padding.masks import Lazy, Mask, Run, Sure, WithMask, mask_from
+from keras_attention.layers._padding.masks import Lazy, Mask, Run, WithMask, mask_from
 from keras_attention.layers._padding.reader import (
     MaskReader,
     building_a_part,
     report,
-    without_keras_warning,
 )
 
 
@@ -29,6 +31,8 @@ class _Plan:
     order: list[Lazy]
     results: list[Known]
     structure: Nest
+    destroyed: str
+    """A pattern for Keras's warning that a layer inside destroys the mask."""
 
 
 @serializable
@@ -56,15 +60,18 @@ class Masked(MaskReader):
     """
 
     _PARTS = ("layer",)
-    over_segments: ClassVar[bool] = False
 
     def __init__(self, layer: keras.Layer, **kwargs: Any) -> None:
         if not isinstance(layer, keras.Layer):
             raise InputError(f"`layer` must be a Keras layer or model. Received: {layer!r}")
         super().__init__(**{**kwargs, "autocast": False})
-        self.layer = layer
+        self.layer, self.over_segments = layer, isinstance(self, PerSegment)
         is_stored = self.format_version <= stored.LAST_VERSION
-        vars(self).update(rule_for=stored.rule_for if is_stored else table.rule_for, _plans={})
+        self.rule_for = stored.rule_for if is_stored else table.rule_for
+        for part in filter(finds_masks, layer_paths(layer)):  # Keras builds a loaded model later
+            part.will_be_masked = True
+        self._plans: dict[tuple[int, ...], _Plan]
+        object.__setattr__(self, "_plans", {})  # past Keras, which would track it
 
     def __call__(self, inputs: Nest, *args: Any, **kwargs: Any) -> Any:
         if not self.layer.built:  # here the types are known, and not only the shapes
@@ -107,7 +114,7 @@ class Masked(MaskReader):
         )
 
     def _plan(self, inputs: Nest, masks: list[Tensor | None]) -> _Plan:
-        """One for each arrangement of masks. It reads its tensors from the `Run`, by their place."""
+        """One for each arrangement of masks. It takes its tensors from the `Run`."""
         ranks = tuple(0 if x is None else len(x.shape) for x in masks)
         if ranks in self._plans:
             return self._plans[ranks]
@@ -120,21 +127,21 @@ class Masked(MaskReader):
         results = following.visit(Call(self, (specs,), {}, tree.flatten(outputs)), given)
         for known, x in zip(results, tree.flatten(outputs), strict=True):
             report(known, x, f"Take it out of {self.name!r}, and pass the next layer its `mask`.")
-        self._plans[ranks] = _Plan(specs, following.order, results, outputs)
+        names = "|".join(re.escape(part.name) for part in layer_paths(self.layer))
+        destroyed = f"Layer '({names})' .*does not support masking"
+        self._plans[ranks] = _Plan(specs, following.order, results, outputs, destroyed)
         return self._plans[ranks]
 
     def call(self, inputs: Nest, mask: Nest = None, training: bool | None = None) -> Nest:
         masks = _flat_masks(inputs, mask)
         plan, run = self._plan(inputs, masks), Run([*tree.flatten(inputs), *masks])
-        with without_keras_warning():
-            for outputs in plan.order:  # in order, or a deep model would overflow the stack
-                run(outputs)
-            results = [
-                WithMask()(run(x.value), mask=run(x.mask))
-                if x.mask and x.sure == Sure.YES
-                else run(x.value)
-                for x in plan.results
-            ]
+        _hush(plan.destroyed)
+        for outputs in plan.order:  # in order, or a deep model would overflow the stack
+            run(outputs)
+        results = [
+            WithMask()(run(x.value), mask=run(x.mask)) if x.mask and x.sure else run(x.value)
+            for x in plan.results
+        ]
         return tree.pack_sequence_as(plan.structure, results)
 
     def compute_mask(self, inputs: Nest, previous_mask: Nest) -> None:
@@ -159,14 +166,14 @@ class Masked(MaskReader):
 
 @serializable
 class PerSegment(Masked):
-    """Runs a layer or a model on each segment of `(batch, segments, steps, ...)`, as `Masked` would.
+    """As `Masked`, on each segment of `(batch, segments, steps, ...)`.
 
-    A segment without a real step is masked in the output. Unlike Keras's `TimeDistributed`, it takes
-    any number of segments in a compiled or exported model.
+    A segment without a real step is masked in the output. Unlike Keras's `TimeDistributed`, it
+    takes any number of segments in a compiled or exported model.
 
     ```python
-    sentence = keras.Sequential([keras.layers.Embedding(9000, 64, mask_zero=True), AttentionPooling()])
-    document = keras.Sequential([PerSegment(sentence), AttentionPooling()])  # of (batch, sentences, words)
+    sentence = keras.Sequential([keras.layers.Embedding(9000, 64, mask_zero=True), pool_words])
+    document = keras.Sequential([layers.PerSegment(sentence), pool_sentences])
     ```
 
     Args:
@@ -177,7 +184,11 @@ class PerSegment(Masked):
         mask: `(batch, segments, steps)` or `(batch, segments)`, found as for `Masked`.
     """
 
-    over_segments = True
+
+def _hush(pattern: str) -> None:
+    """For good: a change of filters at each call would make Python repeat every other warning."""
+    if not any(message and message.pattern == pattern for _, message, *_ in warnings.filters):
+        warnings.filterwarnings("ignore", pattern)
 
 
 def _given(place: int) -> Lazy:
