@@ -185,7 +185,8 @@ class Fittable(keras.Model):
         """Keras's loss, and in training any `consistency` that `compile` was given."""
         passes = [y_pred, self(x, training=True)] if training and self._consistency else [y_pred]
         scored, labels = passes, _label_ids(y)
-        if labels is not None and len(labels.shape) == 2 and is_ours(type(self).call):
+        is_usual = x is not None and is_ours(type(self).call)
+        if is_usual and labels is not None and len(labels.shape) == 2:
             predicts = self.markers.predicts(in_order(self, x)[-1])
             labels = ops.where(predicts, labels, self.end_id)
             if training:

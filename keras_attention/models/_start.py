@@ -82,7 +82,8 @@ def _readers_in(layer: keras.Layer) -> list[keras.Layer]:
         inner = getattr(layer, "input_readers", list)()
     if inner:
         return [reader for x in inner for reader in _readers_in(x)]
-    return [layer] if hasattr(layer, "kernel_initializer") and _is_plain(layer) else []
+    reads = _is_plain(layer) and hasattr(layer, "kernel") and hasattr(layer, "kernel_initializer")
+    return [layer] if reads else []
 
 
 def _is_default(initializer: Any, default: str) -> bool:

@@ -62,10 +62,10 @@ def _sample(x: Any, y: Any) -> Iterator[Nest]:
         count = x.num_batches or 1  # they may be sorted by length, so the sample is spread out
         for at in np.unique(np.linspace(0, count - 1, _SAMPLED_BATCHES).astype(int)):
             yield x[int(at)]
-    elif hasattr(x, "batch_sampler"):  # PyTorch's DataLoader
-        yield from itertools.islice(x, _SAMPLED_BATCHES)
     elif tree.is_nested(x):
         yield x, y
+    elif isinstance(x, Iterable):  # such as PyTorch's DataLoader
+        yield from itertools.islice(x, _SAMPLED_BATCHES)
 
 
 @contextlib.contextmanager
