@@ -19,8 +19,7 @@ class Move(NamedTuple):
     """What Adam needs for one weight."""
 
     weight: keras.Variable
-    momentum: keras.Variable
-    velocity: keras.Variable
+    moments: Sequence[keras.Variable]
     gradient: Tensor
     rate: Tensor
 
@@ -49,7 +48,7 @@ def adam(moves: Sequence[Move], factor: Tensor, count: Tensor, wanted: Tensor) -
     if _ON_TENSORFLOW:
         _fused_adam(moves, factor, powers, wanted)
         return
-    for weight, momentum, velocity, gradient, rate in moves:
+    for weight, (momentum, velocity), gradient, rate in moves:
         gradient = gradient * factor
         first = _BETA_1 * momentum + (1 - _BETA_1) * gradient
         second = _BETA_2 * velocity + (1 - _BETA_2) * ops.square(gradient)
@@ -63,7 +62,7 @@ def _fused_adam(
     moves: Sequence[Move], factor: Tensor, powers: tuple[Tensor, Tensor], wanted: Tensor
 ) -> None:
     # Inside `strategy.run`, a handle is that of this device's own copy.
-    handles = [[variable.value.handle for variable in move[:3]] for move in moves]
+    handles = [[x.value.handle for x in (move.weight, *move.moments)] for move in moves]
 
     def apply() -> None:
         for (weight, momentum, velocity), move in zip(handles, moves, strict=True):

@@ -22,7 +22,7 @@ def on_logits(given: Any, module: Any) -> Any:
                 f"`{type(given).__name__}` expects probabilities, and this model gives logits. "
                 "Pass it `from_logits=True`."
             )
-        kind = type(given)
+        kind: Any = type(given)
     else:
         classes = (x for x in vars(module).values() if inspect.isclass(x))
         spelled = name.replace("_", "").lower()

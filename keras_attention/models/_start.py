@@ -143,6 +143,6 @@ def _output_bias(projection: keras.Layer) -> keras.Variable | None:
 def _log_frequencies(counts: np.ndarray) -> np.ndarray:
     """With a mean of 0. Unseen ids share as much as those seen once have (Good 1953)."""
     seen = counts > 0
-    unseen_count = max(np.count_nonzero(counts == 1), 1) / max(np.count_nonzero(~seen), 1)
+    unseen_count = max(int((counts == 1).sum()), 1) / max(int((~seen).sum()), 1)
     logs = np.log(np.where(seen, counts, min(unseen_count, 1)))
     return logs - logs[seen].mean()

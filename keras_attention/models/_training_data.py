@@ -24,12 +24,12 @@ class Preview(NamedTuple):
     Attributes:
         data: For `fit`, in the place of the data that was read.
         batches: Some or all of them, as they came.
-        count: The batches of an epoch, if a stream was read to its end.
+        steps: The batches of an epoch, if a stream was read to its end.
     """
 
     data: Any
     batches: Iterable[Nest]
-    count: int | None = None
+    steps: int | None = None
 
 
 def is_stream(x: Any) -> bool:
@@ -41,7 +41,7 @@ def preview(x: Any, y: Any, most_batches: int | None) -> Preview:
     if not (runtime.is_dataset(x) or is_stream(x)):
         return Preview(x, _sample(x, y))
     rest, ahead, size = iter(x), [], 0
-    for batch in itertools.islice(rest, min(most_batches or math.inf, _MOST_BATCHES)):  # type: ignore[arg-type]
+    for batch in itertools.islice(rest, min(most_batches or _MOST_BATCHES, _MOST_BATCHES)):
         ahead.append(batch)
         if (size := size + _bytes_in(batch)) > _MOST_BYTES:
             break
@@ -54,7 +54,7 @@ def preview(x: Any, y: Any, most_batches: int | None) -> Preview:
 
 
 def _bytes_in(batch: Nest) -> int:
-    return 4 * sum(math.prod(x or 1 for x in getattr(x, "shape", ())) for x in tree.flatten(batch))
+    return 4 * sum(math.prod(n or 1 for n in getattr(x, "shape", ())) for x in tree.flatten(batch))
 
 
 def _sample(x: Any, y: Any) -> Iterator[Nest]:
@@ -69,7 +69,7 @@ def _sample(x: Any, y: Any) -> Iterator[Nest]:
 
 
 @contextlib.contextmanager
-def watched(x: Any, y: Any, watch: Callable[[Nest], None]) -> Iterator[Any]:
+def watched(x: Any, y: Any, watch: Callable[[Nest], Any]) -> Iterator[Any]:
     """`x`, such that `watch` sees a batch before the model does.
 
     Of a `PyDataset` or a `DataLoader` it sees only some batches.

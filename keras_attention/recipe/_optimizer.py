@@ -44,7 +44,7 @@ class ScheduledAdam(keras.optimizers.Optimizer):
         if self.built:
             return
         super().build(variables)
-        vars(self)["_weights"] = list(variables)  # past Keras, which would take them for its own
+        object.__setattr__(self, "_weights", list(variables))  # or Keras takes them for its own
         self.moments = [
             [self.add_variable_from_reference(weight, name) for name in ("momentum", "velocity")]
             for weight in variables
@@ -92,7 +92,7 @@ class ScheduledAdam(keras.optimizers.Optimizer):
         norm = updates.global_norm(gradients)
         factor = ops.minimum(self.global_clipnorm / norm, 1.0)
         moves = [
-            updates.Move(weight, *moments[id(weight)], x, rate * self.scales.get(id(weight), 1.0))
+            updates.Move(weight, moments[id(weight)], x, rate * self.scales.get(id(weight), 1.0))
             for x, (_, weight) in zip(gradients, given, strict=True)
         ]
         is_finite = ops.isfinite(norm)
