@@ -61,9 +61,13 @@ def test_it_learns_from_blank_rows_and_from_padding_that_holds_nan(policy):
     )
 
 
-def test_training_reaches_the_layers_inside():
-    masked, ones = layers.Masked(builtin.Dropout(0.5, seed=0)), np.ones((1, 20, 2), "float32")
+def test_training_reaches_the_layers_inside_unless_a_call_says_otherwise():
+    inputs, ones = keras.Input((None, 2)), np.ones((1, 20, 2), "float32")
+    dropping = keras.Sequential([inputs, builtin.Dropout(0.5, seed=0)])
+    masked = layers.Masked(dropping)
     assert to_numpy(masked(ones)).all() and not to_numpy(masked(ones, training=True)).all()
+    frozen = layers.Masked(keras.Model(inputs, dropping(inputs, training=False)))
+    assert to_numpy(frozen(ones, training=True)).all()
 
 
 class Subclassed(keras.Model):

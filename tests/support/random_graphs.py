@@ -47,20 +47,20 @@ class Graph:
         if self.kind == "ids":
             self.real = np.random.default_rng(seed).integers(1, 9, (1, 8), "int32")
             self.source, self.filling = builtin.Embedding(9, 3, mask_zero=True), 0
+        self.batch = pieces.paddings(self.real, self.filling)
         self.names, self.pieces, self.pool = [], [], layers.AttentionPooling()
-        count = generator.randint(1, 3)
-        self.draw = lambda rank: generator.choice(
-            list(pieces.available(pieces.IMAGES if rank == 4 else pieces.SEQUENCES).items())
-        )
-        self.count = count
+        self.count, self.generator = generator.randint(1, 3), generator
+        self.is_fixed, self.is_compiled = generator.random() < 0.25, generator.random() < 0.15
+        self.was_harmless = False
 
     def __str__(self):
-        return f"seed {self.seed}, {self.kind}, {self.nesting}: {', '.join(self.names)}"
+        return f"seed {self.seed}, {self.kind}, {self.nesting}{', fixed' * self.is_fixed}: {', '.join(self.names)}"
 
     def chain(self, x):
         for at in range(self.count):
             if at == len(self.pieces):
-                name, make = self.draw(len(x.shape))
+                choices = pieces.available(pieces.IMAGES if x.ndim == 4 else pieces.SEQUENCES)
+                name, make = self.generator.choice(list(choices.items()))
                 self.names.append(name)
                 self.pieces.append(make())
             x = self.pieces[at](x)
@@ -77,6 +77,7 @@ class Graph:
 
     def model(self, nesting):
         shape = [None] if self.kind == "ids" else self.unmasked.input.shape[1:]
+        shape = self.batch.shape[1:] if self.is_fixed else shape
         inputs = keras.Input(shape, dtype=self.real.dtype.name)
         body = {"flat": self.chain, "nested": self.unmasked, "masked": layers.Masked(self.unmasked)}
         states = body[nesting](self.source(inputs))
@@ -94,7 +95,7 @@ def padding_warnings():
 
 def outcome(graph, nesting=None):
     """One of `SOUND`, or what is wrong. The reference is Keras's own layers on the row alone."""
-    batch = pieces.paddings(graph.real, graph.filling)
+    batch = graph.batch
     try:
         with padding_warnings():
             if nesting is None:
@@ -111,7 +112,11 @@ def outcome(graph, nesting=None):
             model = graph.model(nesting or graph.nesting)
         except InputError as error:
             return "stopped" if "cannot be followed" in str(error) else f"refused: {error}"
-        results, found = to_numpy(model(batch, training=False))
+        # Compiled, Keras's `TimeDistributed` takes as many steps as the batch has rows.
+        if graph.is_compiled and "TimeDistributed" not in graph.names:
+            results, found = model.predict(batch, batch_size=2, verbose=0)
+        else:
+            results, found = to_numpy(model(batch, training=False))
 
     counts = (found > 0).reshape(3, -1).sum(axis=1)
     is_right = np.allclose(results, expected, 1e-3, 1e-4) and (counts == weights.size).all()
@@ -136,7 +141,7 @@ if __name__ == "__main__":
             result = "crashes"
             print(repr(error)[:300])
         counted[result] += 1
-        if getattr(graph, "was_harmless", False):
+        if graph.was_harmless:
             counted["of the warned, unchanged on this batch"] += 1
             print(f"unchanged on this batch: {graph}")
         if result not in SOUND:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,20 +76,29 @@ def calls_behind(tensors: Sequence[Tensor]) -> list[Call]:
             calls.append(item)
         elif id(item) not in seen and (call := origin(item)[0]):
             seen.update(map(id, call.outputs))
-            kwargs = {name: x for name, x in call.kwargs.items() if not _was_added(x, call)}
+            kwargs = {name: x for name, x in call.kwargs.items() if not _was_added(name, call)}
             call = dataclasses.replace(call, kwargs=kwargs)
             waiting += [call, *reversed(call.tensors)]
     return calls
 
 
-def _was_added(argument: Nest, call: Call) -> bool:
-    """Whether it is a mask that one of our layers, or an older Keras, wrote into the call."""
-    for x in filter(is_symbolic, tree.flatten(argument)):
+def _was_added(name: str, call: Call) -> bool:
+    """Whether one of our layers, or an older Keras, wrote that argument into the call."""
+    if name == "training" and _records_defaults():
+        default = inspect.signature(call.operation.call).parameters.get(name)
+        return default is not None and default.default is call.kwargs[name]
+    for x in filter(is_symbolic, tree.flatten(call.kwargs[name])):
         maker = getattr(origin(x)[0], "operation", None)
         is_found = finds_masks(call.operation) and not getattr(maker, "is_all", True)
         if is_found or any(x is origin(other)[1] for other in call.tensors):
             return True
     return False
+
+
+@functools.cache
+def _records_defaults() -> bool:
+    call, _ = origin(keras.layers.Dropout(0.0, name="probe")(keras.Input((1,), name="probe")))
+    return call is not None and "training" in call.kwargs
 
 
 def finds_masks(layer: Any) -> bool:

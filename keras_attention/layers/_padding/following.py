@@ -35,6 +35,7 @@ class Pass:
         rule_for: Gives None for a nested model or a wrapper, which the pass enters.
         exact: Whether this is inside `Masked`, where each layer gets its cure.
         outer: The call of the user's own graph that is being visited.
+        training: What the call of a model around this one says, if anything.
         order: The calls that were met, in running order.
         awaited: The inputs that may arrive with a mask.
         made: The masks that layers on the way have made.
@@ -43,6 +44,7 @@ class Pass:
     rule_for: Callable[[Call], Rule | None] = table.rule_for
     exact: bool = False
     outer: Call | None = None
+    training: bool | None = None
     order: list[Lazy] = dataclasses.field(default_factory=list)
     awaited: list[Lazy] = dataclasses.field(default_factory=list)
     made: list[Mask] = dataclasses.field(default_factory=list)
@@ -73,15 +75,18 @@ class Pass:
     def visit(self, call: Call, inputs: Knowledge) -> list[Known]:
         """What is known of each output of one call."""
         layer, (data, unhanded) = call.operation, _with_given_masks(call, inputs)
-        rule = self.rule_for(call)
+        rule, training = self.rule_for(call), call.kwargs.get("training", self.training)
+        inside = dataclasses.replace(self, training=training)
+        if training is not None and isinstance(layer, keras.Layer):
+            call = dataclasses.replace(call, kwargs=call.kwargs | {"training": training})
         if rule is None and calls.is_graph(layer):
             pairs = zip(layer.inputs, calls.passed_inputs(call).values(), strict=False)
             given = {id(x): data.get(id(y)) or Known(_constant(y)) for x, y in pairs}
-            return self.follow(layer.outputs, given)
+            return inside.follow(layer.outputs, given)
         if any(x.lost and x.sure == Sure.YES for x in data.values()):
             rule = rules.ends
         elif rule is None:
-            return self._wrapped(call, data, unhanded)
+            return inside.through_wrapper(call, data, unhanded)
 
         sites = [Site(call, at, data, unhanded, self.exact) for at in range(len(call.outputs))]
         effects = list(map(rule, sites))
@@ -104,21 +109,21 @@ class Pass:
         self.order.append(outputs)
         return [_after(*pair, outputs) for pair in zip(sites, effects, strict=True)]
 
-    def _wrapped(self, call: Call, data: Knowledge, unhanded: set[int]) -> list[Known]:
+    def through_wrapper(self, call: Call, data: Knowledge, unhanded: set[int]) -> list[Known]:
         """Through `Masked`, `PerSegment` or `TimeDistributed`, to the layer that it holds."""
         wrapper = call.operation
         held = Call(wrapper.layer, (call.first_argument,), {}, call.outputs)
         if isinstance(wrapper, keras.layers.TimeDistributed):
             is_handed = not unhanded and "mask" in mask_parameters(wrapper.layer).values()
-            results = self._over_segments(held, data, is_handed)
+            results = self.over_segments(held, data, is_handed)
             first = data[id(call.tensors[0])]
             passes = first.attached and wrapper.supports_masking
             return [x._replace(attached=passes and x.mask is first.mask) for x in results]
         inside = dataclasses.replace(self, rule_for=wrapper.rule_for, exact=True)
-        visit = inside._over_segments if wrapper.over_segments else inside.visit  # noqa: SLF001
+        visit = inside.over_segments if wrapper.over_segments else inside.visit
         return [x._replace(attached=True) for x in visit(held, data)]
 
-    def _over_segments(self, call: Call, data: Knowledge, is_handed: bool = True) -> list[Known]:
+    def over_segments(self, call: Call, data: Knowledge, is_handed: bool = True) -> list[Known]:
         """The segments of all rows are one batch. A segment is real if any of its steps is."""
         args, outputs = tree.map_structure(one_segment, (call.args, call.outputs))
         inner, given, first = Call(call.operation, args, {}, outputs), {}, data[id(call.tensors[0])]

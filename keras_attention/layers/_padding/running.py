@@ -57,7 +57,9 @@ def _maker_in(layer: keras.Layer) -> str:
 def _is_dropped(inner: keras.Layer, model: keras.Model, has_mask: bool) -> bool:
     """Whether Keras hands `inner` no mask, or a wrong one, for a padded input."""
     uses = [
-        x for x in calls_behind(model.outputs) if x.operation is inner and "mask" not in x.arguments
+        x
+        for x in calls_behind(model.outputs)
+        if x.operation is inner and x.arguments.get("mask") is None
     ]
     inputs = [x for call in uses for x in call.tensors if len(x.shape) > 2]
     return any(
