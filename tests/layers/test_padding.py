@@ -329,7 +329,7 @@ def test_a_fixed_length():
 @pytest.mark.parametrize("is_functional", [True, False])
 def test_a_classifier_loads_from_an_h5_file(is_functional, tmp_path):
     model = build(behind(both_ways))
-    if is_functional and "mask" in origin(model.layers[-1].input)[0].kwargs:
+    if is_functional and "mask" in origin(origin(model.output)[0].args[0])[0].kwargs:
         pytest.skip("this version of Keras writes a mask of its own, which it cannot load")
     if not is_functional:
         parts = [embedding(), both_ways(), layers.AttentionPooling()]

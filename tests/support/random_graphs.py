@@ -54,7 +54,8 @@ class Graph:
         self.was_harmless = False
 
     def __str__(self):
-        return f"seed {self.seed}, {self.kind}, {self.nesting}{', fixed' * self.is_fixed}: {', '.join(self.names)}"
+        shape = "fixed" if self.is_fixed else "open"
+        return f"seed {self.seed}, {shape} {self.kind}, {self.nesting}: {', '.join(self.names)}"
 
     def chain(self, x):
         for at in range(self.count):

@@ -102,7 +102,7 @@ class Pass:
                 real = {key: run(mask) for key, mask in masks.items()} if cure else {}
                 return cure(call, values, real) if cure and real else call.run(values)
             route = self.outer and layer_paths(self.outer.operation).get(layer)
-            if self.outer and route and len(values) == 1:
+            if self.outer and route and [*map(id, call.args)] == [*values]:
                 return tree.flatten(Repeated(route)(*values.values(), self.outer.outputs[0]))
             return call.run(values)
 

@@ -56,11 +56,8 @@ def _maker_in(layer: keras.Layer) -> str:
 
 def _is_dropped(inner: keras.Layer, model: keras.Model, has_mask: bool) -> bool:
     """Whether Keras hands `inner` no mask, or a wrong one, for a padded input."""
-    uses = [
-        x
-        for x in calls_behind(model.outputs)
-        if x.operation is inner and x.arguments.get("mask") is None
-    ]
+    uses = (call for call in calls_behind(model.outputs) if call.operation is inner)
+    uses = (call for call in uses if call.arguments.get("mask") is None)
     inputs = [x for call in uses for x in call.tensors if len(x.shape) > 2]
     return any(
         known.sure == Sure.YES and not known.attached and (not has_mask or origin(x)[1] is not None)
