@@ -85,6 +85,15 @@ def mask_fits(name: str, mask: Any, sequence: Any) -> None:
         )
 
 
+def not_ragged(layer: str, tensors: Sequence[Any]) -> None:
+    if any(getattr(x, "ragged", False) or hasattr(x, "row_splits") for x in tensors):
+        raise InputError(
+            f"{layer!r} takes no ragged tensor. Pad it with `x.to_tensor()`. A `Seq2Seq` takes id "
+            "0 for padding. Elsewhere, mark that with `Embedding(mask_zero=True)` or `Masking()`, "
+            "or pass `tf.sequence_mask(x.row_lengths())` as the mask."
+        )
+
+
 def same_batch(**tensors: Any) -> None:
     sizes = {name: tensor.shape[0] for name, tensor in tensors.items()}
     if len(set(sizes.values()) - {None}) > 1:

@@ -176,6 +176,7 @@ class Seq2Seq(Fittable):
         return [unwrapped(layer) for layer in super().layers]
 
     def __call__(self, inputs: Nest, *args: Any, **kwargs: Any) -> Tensor:
+        checks.not_ragged(self.name, tree.flatten(inputs))
         return super().__call__(_inputs.plain(self, inputs), *args, **kwargs)
 
     def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Tensor:

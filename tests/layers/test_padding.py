@@ -10,7 +10,7 @@ from keras import layers as builtin
 from keras import ops
 
 import keras_attention
-from keras_attention import layers
+from keras_attention import layers, models
 from keras_attention.errors import InputError, PaddingWarning
 from keras_attention.layers._padding.calls import origin
 from tests.support import pieces
@@ -529,6 +529,8 @@ def test_a_ragged_tensor_is_told_how_to_be_padded():
     for ragged in (rows, keras.Input((None, 1), ragged=True)):
         with pytest.raises(InputError, match=r"x.to_tensor\(\).*sequence_mask"):
             layers.AttentionPooling()(ragged)
+    with pytest.raises(InputError, match=r"to_tensor.*id 0"):
+        models.luong(9, 9, units=4)([tf.ragged.constant([[4, 5], [6]]), np.array([[2], [2]])])
     mask = tf.sequence_mask(rows.row_lengths())
     assert_close(layers.AttentionPooling()(rows.to_tensor(), mask=mask)[1], [np.array([3.0])])
 

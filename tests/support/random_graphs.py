@@ -123,7 +123,8 @@ def outcome(graph, nesting=None):
     is_right = np.allclose(results, expected, 1e-3, 1e-4) and (counts == weights.size).all()
     if not warned:
         return "right" if is_right else "silently wrong"
-    if counts[0] < weights.size:
+    # That slice itself cuts real steps off a row which an earlier layer has reversed.
+    if counts[0] < weights.size and "the first six" not in graph.names[1:]:
         return "masks a real step"
     if any("Not even" in text for text in warned):
         return "warned, of a layer to replace"

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 from keras import ops, tree
 
+from keras_attention._core import checks
 from keras_attention._core.graphs import layer_paths
 from keras_attention._core.subclassing import call_parameters
 from keras_attention._core.tensors import Tensor
@@ -61,12 +62,7 @@ class MaskReader(Versioned):
         masks = mask_parameters(self)
         read = {name: mask for name, mask in masks.items() if given.get(name) is not None}
         sequences = tree.flatten([given[name] for name in read])
-        if any(getattr(x, "ragged", False) or hasattr(x, "row_splits") for x in sequences):
-            raise InputError(
-                f"The layer {self.name!r} takes no ragged tensor. Pad it with `x.to_tensor()`. "
-                "Then mark the padding with `Embedding(mask_zero=True)` or `Masking()`, or pass "
-                "`tf.sequence_mask(x.row_lengths())` as its mask."
-            )
+        checks.not_ragged(self.name, sequences)
         unmasked = [name for name, mask in read.items() if given.get(mask) is None]
         for name, mask in read.items():
             if any(x is True for x in tree.flatten(given.get(mask))):
@@ -110,8 +106,8 @@ class MaskReader(Versioned):
         following = Pass()
         (known,) = following.follow([x])
         advice = (
-            f"Call {self.name!r} with `{name}=real`, a boolean tensor that is true at its real "
-            f"steps, or with `{name}=True` if all are real."
+            f"In a functional model, call {self.name!r} with `{name}=real`, a boolean tensor that "
+            f"is true at its real steps, or with `{name}=True` if all are real."
         )
         report(known, x, advice)
         run = Run(warning=_damage(known, Sure.MAYBE))
