@@ -197,11 +197,13 @@ def pack(values: Tensor, mask: Tensor | None = None) -> Tensor:
 
 def along(flags: Tensor, axis: int) -> Tensor:
     """A `line`, back on its axis."""
-    return flags[(slice(None), *[None] * (axis - 1))]
+    return ops.expand_dims(along(flags, axis - 1), 1) if axis > 1 else flags
 
 
 def aligned(mask: Tensor, values: Tensor) -> Tensor:
-    return mask[(..., *[None] * (len(values.shape) - len(mask.shape)))]
+    while len(mask.shape) < len(values.shape):  # LiteRT has no slice with `...` and `None`
+        mask = ops.expand_dims(mask, -1)
+    return mask
 
 
 def _within(mask: Tensor, flags: Tensor, axis: int) -> Tensor:
