@@ -104,16 +104,16 @@ class Fittable(keras.Model):
         if self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
 
-    def fit(self, *args: Any, **kwargs: Any) -> Any:
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Keras's `fit`. It also checks the targets, and learns `length_margin` from them.
 
         A new model's output bias starts at the labels' log-frequencies. To count those, or the
         steps of a stream, it reads up to 10,000 batches or 256 MB ahead.
         """
-        given = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
+        given = inspect.signature(keras.Model.fit).bind(self, x, y, *args, **kwargs).arguments
         del given["self"]
         self._note_frozen_layers()
-        x, y, steps = given.get("x"), given.get("y"), given.get("steps_per_epoch")
+        steps = given.get("steps_per_epoch")
         own, is_new, count = scheduled_adam(self.optimizer), _start.is_new(self), None
         if is_new or (own and not steps and _training_data.is_stream(x)):
             x, batches, count = _training_data.preview(x, y, steps)

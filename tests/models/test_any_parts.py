@@ -139,9 +139,9 @@ def test_two_sources_an_own_cell_and_an_own_output_layer_train_and_search(tmp_pa
         output_layer=keras.Sequential([builtin.Dense(5, "tanh"), builtin.Dense(7)]),
     )
     model.compile("adam", LOSS)
-    sources, before = [SOURCES, normal(3, 2, 2, 1)], model.get_weights()
+    sources, before = [SOURCES, normal(3, 2, 2, 1)], [x.numpy() for x in model.trainable_weights]
     model.fit([*sources, TARGETS], LABELS, verbose=0)
-    assert all((x != y).any() for x, y in zip(before, model.get_weights(), strict=True))
+    assert all((x != y.numpy()).any() for x, y in zip(before, model.trainable_weights, strict=True))
 
     result = reloaded(model, tmp_path).generate(
         dict(zip(["ids", "picture"], sources, strict=True)), BEAM

@@ -118,6 +118,13 @@ def documents():
     ]
 
 
+def fitted():
+    """With the default optimizer's state."""
+    model, target = models.cho(9, 9, units=4), np.array([[2, 4, 5]] * 3)
+    model.fit([SOURCES, target], np.array([[4, 5, 3]] * 3), verbose=0)
+    return model, [SOURCES, target]
+
+
 def store_joining(directory):
     tokens, lengths = keras.Input((1, None), dtype="string"), keras.Input((1,), dtype="int32")
     keras.Model([tokens, lengths], Join("-")(tokens, lengths)).save(directory / "join.keras")
@@ -125,7 +132,7 @@ def store_joining(directory):
 
 def store_models(directory):
     """Each beside its inputs and the outputs that it gave when it was saved."""
-    for build in (every_layer, float_source, own_parts, long_and_copying, documents):
+    for build in (every_layer, float_source, own_parts, long_and_copying, documents, fitted):
         model, inputs = build()
         outputs = keras.tree.flatten(randomise(model)(inputs if inputs[1:] else inputs[0]))
         model.save(directory / f"{build.__name__}.keras")

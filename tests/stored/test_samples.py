@@ -60,6 +60,7 @@ def assert_gives_what_it_gave(model, stem):
     assert_close(keras.tree.flatten(model(inputs if inputs[1:] else inputs[0])), outputs, 1e-4)
 
 
+@pytest.mark.filterwarnings("error:Skipping variable loading")
 def test_models_give_what_they_gave_when_they_were_saved(stored):
     names = [path.name.removesuffix(".inputs.npz") for path in stored.glob("*.inputs.npz")]
     assert {"every_layer", "float_source"} <= set(names)
