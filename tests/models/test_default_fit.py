@@ -163,7 +163,6 @@ def test_a_model_that_never_trained_reloads_without_moments(tmp_path):
         ["sparse_categorical_crossentropy"],
         "categorical_crossentropy",
     ],
-    ids=str,
 )
 def test_a_loss_or_metric_by_name_is_taken_from_logits(name):
     model = randomise(models.cho(9, 9, units=2))
