@@ -53,6 +53,15 @@ def is_dataset(data: Any) -> bool:
     return hasattr(data, "element_spec") and hasattr(data, "map")
 
 
+def prefetched(dataset: Any) -> Any:
+    """For a dataset of ours, which has nothing for `tf.data` to tune."""
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = False  # an epoch's end can wait a minute for its thread
+    return dataset.prefetch(2).with_options(options)
+
+
 def has_unknown_length(dataset: Any) -> bool:
     import tensorflow as tf
 

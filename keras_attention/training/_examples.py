@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import tensorflow as tf
 
+from keras_attention._backend import runtime
 from keras_attention._core import reserved
 from keras_attention._core.tensors import Tensor
 from keras_attention.corpora._corpus import Pair
@@ -82,10 +83,8 @@ class Examples:
             ids = tf.numpy_function(lambda at: self._batch(plan[at]), [number], [tf.int32] * 2)
             return tuple(tf.ensure_shape(x, [None, None]) for x in ids)
 
-        options = tf.data.Options()
-        options.autotune.enabled = False  # an epoch's end can wait half a minute for its thread
         # Not `from_generator`, which tells the C library to hand back all freed memory at once.
-        return tf.data.Dataset.range(len(plan)).map(read).prefetch(2).with_options(options)
+        return runtime.prefetched(tf.data.Dataset.range(len(plan)).map(read))
 
     def _batch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sources, labels = (

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
+from keras_attention._backend import runtime
 from keras_attention._core import checks
 from keras_attention._core.sublayers import serializable
 from keras_attention._core.tensors import Tensor
@@ -138,7 +139,7 @@ class Tokenizer(keras.Layer):
             return (source, _tokens.previous_ids(labels)), labels
 
         numbers = tf.data.Dataset.range(len(batches)).shuffle(len(batches), seed)
-        return numbers.map(tf.autograph.experimental.do_not_convert(read)).prefetch(2)
+        return runtime.prefetched(numbers.map(tf.autograph.experimental.do_not_convert(read)))
 
     def _ragged_ids(self, texts: Tensor) -> tf.RaggedTensor:
         starts = range(0, len(texts), _ENCODED_AT_ONCE)

@@ -174,8 +174,7 @@ def fond_of_unknowns(kind, name="luong"):
 
     size = len(_vocabulary.pieces_of(learned(kind)))
     model = randomise(getattr(models, name)(size, size, units=6), scale=1.0)
-    (bias,) = (weight for weight in model.projection.weights if weight.shape == (size,))
-    bias.assign(np.where(np.arange(size) == UNKNOWN, 4.0, 0.0))
+    model.projection.bias.assign(np.where(np.arange(size) == UNKNOWN, 4.0, 0.0))
     return Translator(model, tokenizer(kind))
 
 
