@@ -131,7 +131,7 @@ class Planner(keras.callbacks.Callback):
         self._began: int | None = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        now = int(self.model.optimizer.iterations)  # on JAX, `model` fetches the variables
+        now = int(self.model.optimizer.iterations.numpy())  # on JAX, `model` fetches the variables
         seen = None if self._began is None else now - self._began
         self._steps, self._began = self.params.get("steps") or self._steps or seen, now
         if self._steps:

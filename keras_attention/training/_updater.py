@@ -120,7 +120,7 @@ class Updater:
 
     def get_state(self) -> list[np.ndarray]:
         """All that the next update depends on."""
-        counters = np.array([int(self._optimizer.iterations), self._loss_scale])
+        counters = np.array([int(self._optimizer.iterations.numpy()), self._loss_scale])
         return [*(x.numpy() if f == 1 else x.numpy() * f for x, f in self._variables()), counters]
 
     def set_state(self, state: Sequence[np.ndarray]) -> None:

@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import os
 from typing import NamedTuple
+from unittest import mock
 
 from keras_attention.cli import main
 from keras_attention.cli._dates import date_pairs
@@ -17,7 +19,11 @@ class Finished(NamedTuple):
 def run_command(*words):
     """The exit status, standard output and standard error of one command."""
     streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
-    with contextlib.redirect_stdout(streams[0]), contextlib.redirect_stderr(streams[1]):
+    with (
+        mock.patch.dict(os.environ),  # or a later test's subprocess gets the command's kernels
+        contextlib.redirect_stdout(streams[0]),
+        contextlib.redirect_stderr(streams[1]),
+    ):
         try:
             status = main(list(map(str, words)))
         except SystemExit as stop:

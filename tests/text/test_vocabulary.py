@@ -167,14 +167,14 @@ def test_tatoeba_chinese_is_spelled_exactly():
     assert round_trip(_vocabulary.learn(lines, 8000, 0), lines) == lines
 
 
-def fond_of_unknowns(kind, name="luong"):
+def fond_of_unknowns(kind, name="luong", bias=4.0):
     from keras_attention import models
     from keras_attention.translation import Translator
     from tests.support.tensors import randomise
 
     size = len(_vocabulary.pieces_of(learned(kind)))
     model = randomise(getattr(models, name)(size, size, units=6), scale=1.0)
-    model.projection.bias.assign(np.where(np.arange(size) == UNKNOWN, 4.0, 0.0))
+    model.projection.bias.assign(np.where(np.arange(size) == UNKNOWN, bias, 0.0))
     return Translator(model, tokenizer(kind))
 
 
@@ -202,7 +202,9 @@ def test_unknown_tokens_are_copied_from_where_the_model_looked(kind):
 def test_without_attention_an_unknown_word_stays_marked():
     from keras_attention.search import Greedy
 
-    (translation,) = fond_of_unknowns("word", "cho").translate(["a Pole"], Greedy(max_length=8))
+    (translation,) = fond_of_unknowns("word", "cho", bias=50.0).translate(
+        ["a Pole"], Greedy(max_length=8)
+    )
     assert "<unk>" in translation.split()
 
 
