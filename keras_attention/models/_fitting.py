@@ -82,7 +82,7 @@ class Fittable(keras.Model):
     def _note_frozen_layers(self) -> None:
         """Freezing a layer calls for a new `compile`, which a user who made none need not know."""
         if self._thawed_by_default and self._thawed_by_default != self._thawed():
-            rate = self.optimizer.learning_rate
+            rate = float(self.optimizer.learning_rate.numpy())
             with runtime.scope_of(self):
                 self._compile_by_default()
             self.optimizer.learning_rate = rate
